@@ -1,0 +1,1 @@
+"""Watches that the sensors of a plant still follow its actuators."""

@@ -1,0 +1,1 @@
+"""The outside: protocols, files, databases, notifiers and the simulated plant."""

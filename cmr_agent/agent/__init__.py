@@ -1,0 +1,1 @@
+"""The daemon, its CLI and HMI: builds the parts, owns tasks, schedule and shutdown."""

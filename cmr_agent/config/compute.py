@@ -1,0 +1,7 @@
+"""The `[compute]` table."""
+
+from cmr_agent.config.base import Table
+
+
+class ComputeSettings(Table):
+    pass

@@ -1,0 +1,7 @@
+"""The `[publish]` table."""
+
+from cmr_agent.config.base import Table
+
+
+class PublishSettings(Table):
+    pass

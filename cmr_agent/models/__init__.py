@@ -1,0 +1,1 @@
+"""CMR-Mamba, its kernels, calibration and evaluation. Takes arrays and plain dataclasses."""

@@ -1,0 +1,1 @@
+"""A PostgreSQL server of the test run's own."""
