@@ -9,16 +9,13 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, mo
 from cmr_agent.config.base import Period, Table
 from cmr_agent.domain.alarms import Priority
 from cmr_agent.domain.detector_settings import DetectorSettings
-from cmr_agent.domain.stage import Condition
+from cmr_agent.domain.stage import Condition, Trigger
 
 MAX_WINDOW = 2**20
 
 
 def _tag_alone(value: Any) -> Any:
     return {"tag": value} if isinstance(value, str) else value
-
-
-TagCondition = Annotated[Condition, BeforeValidator(_tag_alone)]
 
 
 class StageSettings(Table):
@@ -28,8 +25,8 @@ class StageSettings(Table):
     period_s: Period = Fraction(1)
     window: int = Field(256, ge=4, le=MAX_WINDOW)
     stride: int | None = Field(None, ge=1)
-    running: TagCondition | None = None
-    trigger: TagCondition | None = None
+    running: Annotated[Condition, BeforeValidator(_tag_alone)] | None = None
+    trigger: Annotated[Trigger, BeforeValidator(_tag_alone)] | None = None
     uncertain: Literal["score", "learn", "drop"] = "score"
     priority: Priority = Priority.HIGH
     shadow: bool = False

@@ -113,6 +113,7 @@ class JournalEntry:
     user: str | None = None  # None for the agent itself
     reason: str = ""
     alarm: Alarm | None = None
+    outage: Outage | None = None  # begun by OUT_OF_SERVICE, ended by IN_SERVICE
 
     @property
     def announces(self) -> bool:

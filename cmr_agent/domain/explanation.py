@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+import numpy as np
+
 from cmr_agent.domain.time import Nanos
 
 
@@ -37,6 +39,18 @@ class Explanation:
     start: Nanos
     end: Nanos
     findings: tuple[Finding, ...]
+
+
+def onset(finding: Finding, start: Nanos, end: Nanos) -> Nanos:
+    """Where in its window a tag's departure most likely began: the split after which it is largest for its length."""
+    if len(finding.observed_trace) < 2:
+        return start
+    departure = np.subtract(finding.observed_trace, finding.expected_trace) / np.maximum(finding.band_trace, 1e-30)
+    if finding.pattern not in (Pattern.ABOVE, Pattern.BELOW):
+        departure = np.abs(departure) - np.quantile(np.abs(departure), 0.25)
+    remaining = np.arange(len(departure), 0, -1)
+    strength = np.abs(np.cumsum(departure[::-1])[::-1]) / np.sqrt(remaining)
+    return start + (end - start) * int(strength.argmax()) // (len(departure) - 1)
 
 
 def sentence(finding: Finding, unit: str = "") -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from fractions import Fraction
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,8 +51,23 @@ class Batch:
             complete_until,
         )
 
+    @classmethod
+    def concatenate(cls, batches: Sequence[Self]) -> Self:
+        return cls(
+            np.concatenate([batch.tag for batch in batches]),
+            np.concatenate([batch.time for batch in batches]),
+            np.concatenate([batch.value for batch in batches]),
+            np.concatenate([batch.quality for batch in batches]),
+            batches[-1].complete_until,
+            batches[-1].backfill,
+        )
+
     def __len__(self) -> int:
         return len(self.tag)
+
+    def take(self, which: NDArray[Any] | slice) -> "Batch":
+        columns = self.tag[which], self.time[which], self.value[which], self.quality[which]
+        return Batch(*columns, self.complete_until, self.backfill)
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from fractions import Fraction
+from typing import Literal
 
 
 class StageState(StrEnum):
@@ -25,6 +26,15 @@ class Condition:
     above: float = 0.5
 
 
+@dataclass(frozen=True, slots=True)
+class Trigger:
+    """Where a machine's cycles lie: while a tag is high, from one rise to the next, or from one change to the next."""
+
+    tag: str
+    above: float = 0.5
+    cycle: Literal["while_high", "rise_to_rise", "change_to_change"] = "while_high"
+
+
 @dataclass(frozen=True)
 class StageSpec:
     """All that a model is tied to: one fitted under another spec does not apply."""
@@ -38,7 +48,15 @@ class StageSpec:
     context: tuple[str, ...] = ()
     quantities: Mapping[str, str] = field(default_factory=dict)
     running: Condition | None = None
-    trigger: Condition | None = None
+    trigger: Trigger | None = None
+
+    @property
+    def window_s(self) -> float:
+        return float(self.window * self.period)
+
+    @property
+    def effect_rows(self) -> slice:
+        return slice(len(self.causes), len(self.causes) + len(self.effects))
 
     @property
     def scored(self) -> tuple[str, ...]:

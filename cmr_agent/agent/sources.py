@@ -1,0 +1,16 @@
+"""Builds a plant connection from its settings."""
+
+from cmr_agent.adapters.source import Source
+from cmr_agent.config.schema import Config
+from cmr_agent.domain.time import Clock
+
+
+def build_source(config: Config, name: str, clock: Clock) -> Source:
+    settings, periods = config.sources[name], config.tag_periods()
+    if settings.protocol == "opcua":
+        from cmr_agent.adapters.opcua.source import OpcUaSource
+
+        return OpcUaSource(name, settings, periods, config.state_dir, clock)
+    from cmr_agent.adapters.modbus.source import ModbusSource
+
+    return ModbusSource(name, settings, periods, clock)
