@@ -1,0 +1,1 @@
+"""Historian exports and other tables of samples: one reader, and the writers."""
