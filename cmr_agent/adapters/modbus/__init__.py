@@ -1,0 +1,1 @@
+"""Polls Modbus devices over TCP, RTU and RTU over TCP."""
