@@ -1,4 +1,4 @@
-"""Model versions on disk: `models/STAGE/N.model` and `N.json` never change, and `state.json` says which is in use."""
+"""Model versions on disk: the files `models/STAGE/N.*` never change, and `state.json` says which is in use."""
 
 import hashlib
 from collections.abc import Callable, Iterator
@@ -28,7 +28,7 @@ class Version:
     created: Nanos
     job: str = "calibrate"
     user: str | None = None
-    parent: int | None = None
+    parent: int | None = None  # the version whose weights it keeps and whose bank it extends
     periods: tuple[tuple[Nanos, Nanos], ...] = ()
     details: dict[str, Any] = field(default_factory=dict)
     number: int = 0
@@ -36,10 +36,10 @@ class Version:
 
 
 @dataclass(frozen=True)
-class Baseline:
+class Request:
     since: Nanos
     user: str
-    reason: str
+    reason: str = ""
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,12 @@ class StageModels:
     versions: tuple[int, ...] = ()
     activations: tuple[int, ...] = ()  # the way back for a rollback
     approvals: tuple[int, ...] = ()
+    approved_at: Nanos = 0
+    base: int | None = None  # what refits start from: the approved version, or a retrain since
     awaiting_approval: int | None = None
-    baseline: Baseline | None = None  # declared, and no model approved since
+    baseline: Request | None = None  # declared, and no model approved since
     last_runs: dict[str, Nanos] = field(default_factory=dict)  # by job
+    requests: dict[str, Request] = field(default_factory=dict)  # by job
     format: Literal[1] = 1
 
     @property
@@ -71,12 +74,23 @@ class StageModels:
             return f"version {self.awaiting_approval}, fitted on the new baseline, awaits an engineer's approval"
         return f"collecting a new baseline since {iso(self.baseline.since)}: {self.baseline.reason}"
 
-    def activating(self, version: int) -> "StageModels":
-        return replace(self, activations=_ending_with(self.activations, version))
+    @property
+    def choice(self) -> tuple[object, ...]:
+        """A job's result stands only while this stays the same."""
+        return self.active, self.approved, self.approved_at, self.baseline
 
-    def approving(self, version: int) -> "StageModels":
-        approvals = _ending_with(self.approvals, version)
-        return replace(self.activating(version), approvals=approvals, awaiting_approval=None, baseline=None)
+    @property
+    def previous(self) -> int | None:
+        """Where a rollback leads: the newest older version that was ever active."""
+        return max((each for each in self.activations if each < (self.active or self.latest + 1)), default=None)
+
+    def activating(self, version: int, *, as_base: bool) -> "StageModels":
+        activations = _ending_with(self.activations, version)
+        return replace(self, activations=activations, base=version if as_base else self.base)
+
+    def approving(self, version: int, time: Nanos) -> "StageModels":
+        state = replace(self, approvals=_ending_with(self.approvals, version), approved_at=time)
+        return replace(state.activating(version, as_base=True), awaiting_approval=None, baseline=None)
 
 
 _STATE = TypeAdapter(StageModels)
@@ -139,6 +153,13 @@ class ModelStore:
             raise self.damaged(stage, version, "its checksum does not match")
         return data
 
+    def read_sample(self, stage: str, version: int) -> bytes:
+        """The healthy data that was stored with this version or its parent."""
+        try:
+            return self.path(stage, version).with_suffix(".sample").read_bytes()
+        except FileNotFoundError:
+            raise self.damaged(stage, version, "its sample of healthy data is missing") from None
+
     def damaged(self, stage: str, version: int, why: str) -> UserError:
         return UserError(
             f"The model {self.path(stage, version)} is damaged: {why}. Go back with "
@@ -151,40 +172,60 @@ class ModelStore:
         model: bytes,
         about: Version,
         then: Literal["approve", "activate", "await_approval"] = "approve",
+        *,
+        sample: bytes | None = None,
         unchanged_since: StageModels | None = None,
     ) -> int:
         """Stores a new version. Raises Superseded if a person chose another model after `unchanged_since`."""
         with self._changing(stage) as state:
-            if unchanged_since and _choice(state) != _choice(unchanged_since):
+            if unchanged_since and state.choice != unchanged_since.choice:
                 raise Superseded
             number = max([state.latest, *self._on_disk(stage)]) + 1
             about = replace(about, number=number, sha256=hashlib.sha256(model).hexdigest())
-            write_atomically(self.path(stage, number), model)
-            write_atomically(self.path(stage, number).with_suffix(".json"), _VERSION.dump_json(about))
+            self._write(stage, model, about, sample)
             state = replace(state, latest=number, versions=(*state.versions, number))
             if then == "await_approval":
                 state = replace(state, awaiting_approval=number)
+            elif then == "approve":
+                state = state.approving(number, about.created)
             else:
-                state = state.approving(number) if then == "approve" else state.activating(number)
+                state = state.activating(number, as_base=about.parent is None)
             self._save(stage, state)
         return number
 
-    def approve(self, stage: str, version: int) -> None:
+    def approve(self, stage: str, version: int, time: Nanos) -> None:
         """Makes a version both the active one and the reference."""
         with self._changing(stage) as state:
             self.read(stage, version)
             state = replace(state, versions=tuple(sorted({*state.versions, version})))
-            self._save(stage, state.approving(version))
+            self._save(stage, state.approving(version, time))
 
-    def declare_baseline(self, stage: str, baseline: Baseline) -> None:
+    def declare_baseline(self, stage: str, baseline: Request) -> None:
         """Leaves the stage with no active version until one is approved."""
         with self._changing(stage) as state:
             self._save(stage, replace(state, baseline=baseline, awaiting_approval=None))
 
-    def note_run(self, stage: str, job: str, time: Nanos) -> None:
+    def request(self, stage: str, job: str, request: Request) -> None:
+        """Asks for a job. The request outlasts a restart."""
+        with self._changing(stage) as state:
+            self._save(stage, replace(state, requests=state.requests | {job: request}))
+
+    def note_run(self, stage: str, job: str, time: Nanos, answers: Request | None = None) -> None:
         with locked(self._root / stage):
             state = self.state(stage)
-            self._save(stage, replace(state, last_runs=state.last_runs | {job: time}))
+            waiting = {name: each for name, each in state.requests.items() if (name, each) != (job, answers)}
+            self._save(stage, replace(state, last_runs=state.last_runs | {job: time}, requests=waiting))
+
+    def _write(self, stage: str, model: bytes, about: Version, sample: bytes | None) -> None:
+        path = self.path(stage, about.number)
+        write_atomically(path, model)
+        path.with_suffix(".sample").unlink(missing_ok=True)  # a crash may have left one
+        if sample is not None:
+            write_atomically(path.with_suffix(".sample"), sample)
+        elif about.parent is not None:
+            with suppress(FileNotFoundError):
+                path.with_suffix(".sample").hardlink_to(self.path(stage, about.parent).with_suffix(".sample"))
+        write_atomically(path.with_suffix(".json"), _VERSION.dump_json(about))
 
     @contextmanager
     def _changing(self, stage: str) -> Iterator[StageModels]:
@@ -201,7 +242,7 @@ class ModelStore:
 
     def _save(self, stage: str, state: StageModels) -> None:
         wanted = {*state.versions[-self._keep :], *state.activations[-2:], *state.approvals[-_KEPT_APPROVED:]}
-        kept = wanted | {state.awaiting_approval}
+        kept = wanted | {state.awaiting_approval, state.base}
         state = replace(
             state,
             versions=tuple(each for each in state.versions if each in kept),
@@ -210,16 +251,12 @@ class ModelStore:
         )
         write_atomically(self._root / stage / "state.json", _STATE.dump_json(state))
         for path in (self._root / stage).iterdir():
-            ours = path.stem.isdecimal() and path.suffix in (".model", ".json")
+            ours = path.stem.isdecimal() and path.suffix in (".model", ".json", ".sample")
             if path.name.startswith(PARTIAL) or (ours and int(path.stem) not in state.versions):
                 path.unlink()
 
     def _on_disk(self, stage: str) -> tuple[int, ...]:
         return tuple(sorted(int(path.stem) for path in (self._root / stage).glob("*.json") if path.stem.isdecimal()))
-
-
-def _choice(state: StageModels) -> tuple[object, ...]:
-    return state.active, state.approved, state.baseline
 
 
 def _ending_with(numbers: tuple[int, ...], last: int) -> tuple[int, ...]:
