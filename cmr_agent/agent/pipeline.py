@@ -102,10 +102,6 @@ class Pipeline:
             cut[0], stage.broken = replace(cut[0], after_gap=True), False
         return [Job(stage, stage.monitor, windows, hidden) for windows in cut]
 
-    def skip(self, job: Job) -> None:
-        job.stage.watch.windows_skipped += len(job.windows)
-        job.stage.broken = True
-
     def conclude(self, job: Job, assessment: Assessment, now: Nanos | None = None) -> StageScores | None:
         """Alarms are stamped `now`, or else with their window's time."""
         stage, name = job.stage, assessment.record.stage

@@ -1,12 +1,16 @@
 """Builds a plant connection from its settings."""
 
+from collections.abc import Mapping
+from fractions import Fraction
+
 from cmr_agent.adapters.source import Source
 from cmr_agent.config.schema import Config
 from cmr_agent.domain.time import Clock
 
 
-def build_source(config: Config, name: str, clock: Clock) -> Source:
-    settings, periods = config.sources[name], config.tag_periods()
+def build_source(config: Config, name: str, clock: Clock, periods: Mapping[str, Fraction] | None = None) -> Source:
+    """`periods` is `config.tag_periods()`, for callers that have it already."""
+    settings, periods = config.sources[name], periods or config.tag_periods()
     if settings.protocol == "opcua":
         from cmr_agent.adapters.opcua.source import OpcUaSource
 

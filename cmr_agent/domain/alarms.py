@@ -31,6 +31,10 @@ class AlarmState(StrEnum):
     SUPPRESSED = "suppressed"
     OUT_OF_SERVICE = "out_of_service"
 
+    @property
+    def calls_for_attention(self) -> bool:
+        return self in (AlarmState.UNACKNOWLEDGED, AlarmState.RETURNED_UNACKNOWLEDGED)
+
 
 class Verdict(StrEnum):
     REAL = "real"

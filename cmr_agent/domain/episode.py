@@ -65,11 +65,10 @@ class Episode:
             return self._announce(Turn.BEGAN, time, score, leader)
         if time <= self._settled_at:
             self._peak = max(self._peak, score)
-        elif (self._lead >= _LEAD_WINDOWS and leader not in self._announced) or (
-            over and score >= _MARKED_RISE * max(self._peak, self._limits.threshold)
-        ):
-            return self._announce(Turn.CHANGED, time, score, leader)
-        return None
+            return None
+        new_leader = self._lead >= _LEAD_WINDOWS and leader not in self._announced
+        marked_rise = score >= _MARKED_RISE * max(self._peak, self._limits.threshold)
+        return self._announce(Turn.CHANGED, time, score, leader) if new_leader or marked_rise else None
 
     def _announce(self, turn: Turn, time: Nanos, score: float, leader: str) -> Turn:
         self._announced = [*(tag for tag in self._announced if tag != leader), leader]

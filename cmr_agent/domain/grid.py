@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cmr_agent.domain.samples import Batch, Frame, Quality
-from cmr_agent.domain.slots import jitter, slot_at, slot_time, slot_times
+from cmr_agent.domain.slots import jitter, slot_at, slot_for, slot_time, slot_times
 from cmr_agent.domain.time import NEVER, SECOND, Nanos
 
 _MOST_CELLS = 1 << 20  # in one frame
@@ -16,22 +16,25 @@ _MOST_CELLS = 1 << 20  # in one frame
 class Grid:
     """Takes batches whose `tag` is a row of this grid, and gives frames once their slots are sealed."""
 
-    def __init__(self, tags: Sequence[str], period: Fraction, max_age: NDArray[np.int64], first_slot: int) -> None:
+    def __init__(self, tags: Sequence[str], period: Fraction, max_age: NDArray[np.int64], first_slot: int = 0) -> None:
         self.tags = tuple(tags)
         self.period = period
         self.max_age = max_age
-        self.next_slot = first_slot
         self.late_values = 0
-        self._first_slot = first_slot
         self._jitter = jitter(period)
         self._period_ns = float(period * SECOND)
         self._standing = Batch.missing(range(len(tags)), 0)  # each row's last sealed sample
         self._pending: list[Batch] = []
+        self.start_at(first_slot)
 
-    @property
-    def due(self) -> Nanos:
-        """The time up to which samples must be complete for the next slot to be sealed."""
-        return slot_time(self.next_slot, self.period) + self._jitter
+    def start_at(self, slot: int) -> None:
+        self._first_slot = slot
+        self._move_to(slot)
+
+    def _move_to(self, slot: int) -> None:
+        self.next_slot = slot
+        # Samples must be complete up to this time for the next slot to be sealed.
+        self.due: Nanos = slot_time(slot, self.period) + self._jitter
 
     def add(self, batch: Batch) -> None:
         if len(batch):
@@ -45,7 +48,7 @@ class Grid:
         end_slot = slot_at(until - self._jitter, self.period) + 1
         while self.next_slot < end_slot:
             if vouched is not None and not self._pending and vouched.max() < self.due - self._jitter:
-                self.next_slot = end_slot - 1  # all blind: one empty slot says as much as a million
+                self._move_to(end_slot - 1)  # all blind: one empty slot says as much as a million
             count = min(end_slot - self.next_slot, max(_MOST_CELLS // len(self.tags), 1))
             yield self._seal(count, vouched)
 
@@ -77,5 +80,13 @@ class Grid:
         self._pending = [samples.take(ahead)] if len(ahead) else []
         self._standing = samples.take(latest[:, -1])
         frame = Frame(self.tags, self.period, self.next_slot, values, quality)
-        self.next_slot += count
+        self._move_to(frame.end_slot)
         return frame
+
+
+def frames_of(batch: Batch, tags: Sequence[str], period: Fraction, max_age: NDArray[np.int64]) -> Iterator[Frame]:
+    """Grids a slice of history, which opens with the values then in force."""
+    if len(batch):
+        grid = Grid(tags, period, max_age, slot_for(int(batch.time.min()), period))
+        grid.add(batch)
+        yield from grid.seal(batch.complete_until + jitter(period))

@@ -46,6 +46,13 @@ class Detector(Protocol):
     @property
     def limits(self) -> Limits: ...
 
+    @property
+    def device(self) -> str: ...
+
+    @property
+    def fallback(self) -> str | None:
+        """Why scoring has moved from the GPU to the CPU, if it has."""
+
     def score(self, windows: Windows, memory: Any = None) -> tuple[Scores, Any]:
         """`memory` is what the call for the preceding windows returned, or None after a gap.
 

@@ -17,6 +17,10 @@ class StageState(StrEnum):
     NO_DATA = "no_data"
     OUT_OF_SERVICE = "out_of_service"
 
+    @property
+    def scoring(self) -> bool:
+        return self in (StageState.MONITORING, StageState.UNFAMILIAR, StageState.DEGRADED)
+
 
 @dataclass(frozen=True, slots=True)
 class Condition:

@@ -8,16 +8,25 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import click
 
+from cmr_agent.agent.cli.tables import printable
 from cmr_agent.domain.errors import UserError
 from cmr_agent.domain.time import Nanos, from_datetime
 
 if TYPE_CHECKING:
     from cmr_agent.config.schema import Config
+    from cmr_agent.domain.commands import Command
+
+
+def _inherited(context: click.Context, option: click.Parameter, value: Path | None) -> Path | None:
+    """`--config` may stand before or after a subcommand."""
+    return value or (context.parent.params.get("config_path") if context.parent else None)
+
 
 config_option = click.option(
     "--config",
     "config_path",
     type=click.Path(dir_okay=False, path_type=Path),
+    callback=_inherited,
     help="Default: $CMR_AGENT_CONFIG, ./cmr-agent.toml, /etc/cmr-agent/cmr-agent.toml.",
 )
 stage_option = click.option("--stage", required=True, help="The name of a stage in the configuration.")
@@ -33,6 +42,13 @@ def load(config_path: Path | None) -> "Config":
 
     configure_logging()
     return load_config(config_path)
+
+
+def submit(config_path: Path | None, command: "Command") -> None:
+    """Sends a command to the running daemon and prints its answer."""
+    from cmr_agent.agent.control import local_user, send
+
+    click.echo(printable(send(load(config_path), command, local_user())))
 
 
 def parse_time(text: str, zone: str | None = None) -> Nanos:

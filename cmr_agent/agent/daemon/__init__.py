@@ -1,0 +1,1 @@
+"""The running service: its parts, each with one job, and `service.Daemon`, which owns their lifetime."""
