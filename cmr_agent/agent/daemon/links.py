@@ -14,9 +14,10 @@ from cmr_agent.domain.alarms import AlarmKind, Priority
 from cmr_agent.domain.collector import Collector, Inlet
 from cmr_agent.domain.samples import Batch
 from cmr_agent.domain.stage_watch import named
+from cmr_agent.domain.status import LinkState
 from cmr_agent.domain.time import SECOND, Clock, Nanos, nanos
 
-_STEADY_BEFORE_CLEARING = 2 * SECOND
+_STEADY = 2 * SECOND
 
 
 @dataclass(eq=False)
@@ -27,6 +28,13 @@ class Link:
     task: asyncio.Task[None] | None = None
     well_at: Nanos = 0
     ailing_at: Nanos = 0
+
+    def silent(self, now: Nanos) -> bool:
+        """A polled source goes on reporting, with no values, while its link is down."""
+        if self.inlet.silent(now):
+            return True
+        ailing = self.ailing_at - self.well_at > self.inlet.timeout
+        return ailing and self.source.status.link is not LinkState.CONNECTED
 
 
 class Links:
@@ -82,7 +90,7 @@ class Links:
         return {
             name: f"No data from {name}: {link.source.status.detail or 'it does not answer'}"
             for name, link in self.links.items()
-            if link.inlet.silent(now)
+            if link.silent(now)
         }
 
     def why_missing(self, stage: str, tags: tuple[str, ...]) -> str:
@@ -103,11 +111,11 @@ class Links:
                     book.announce(point, Priority.MEDIUM, Announced(silences[name]), now)
             elif lost:
                 link.ailing_at = now
-                if standing is None and now - link.well_at > link.inlet.timeout:
+                if standing is None and now - link.well_at > link.inlet.timeout + _STEADY:
                     why = link.source.status.tag_problems.get(lost[0], "")
                     news = Announced(f"No data from {name} for {named(lost)}{': ' if why else ''}{why}", lost[0])
                     book.announce(point, Priority.MEDIUM, news, now)
             else:
                 link.well_at = now
-                if link.inlet.complete_until and now - link.ailing_at >= _STEADY_BEFORE_CLEARING:
+                if link.inlet.complete_until and now - link.ailing_at >= _STEADY:
                     book.clear(point, now)
