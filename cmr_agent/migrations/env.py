@@ -1,0 +1,10 @@
+"""Runs in the transaction that `Database.migrate` has opened and locked."""
+
+from alembic import context
+
+context.configure(
+    connection=context.config.attributes["connection"],
+    version_table=context.config.attributes["version_table"],
+    transactional_ddl=True,
+)
+context.run_migrations()
