@@ -49,9 +49,12 @@ class MambaBlock(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim != 3 or x.shape[2] != self.d_model or x.shape[1] == 0:
             raise ValueError(f"Expected (batch, length >= 1, {self.d_model}), got {tuple(x.shape)}.")
+        return _load(self._backend_for(x))(x, self.weights())
+
+    def weights(self) -> Weights:
         conv, dt_proj = self.conv1d, self.dt_proj
         assert conv.bias is not None
-        weights = Weights(
+        return Weights(
             self.in_proj.weight,
             conv.weight,
             conv.bias,
@@ -62,7 +65,6 @@ class MambaBlock(nn.Module):
             self.D,
             self.out_proj.weight,
         )
-        return _load(self._backend_for(x))(x, weights)
 
     def _backend_for(self, x: Tensor) -> str:
         if self.backend != "auto":

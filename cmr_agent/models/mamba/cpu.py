@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from cmr_agent.domain.errors import UserError
 from cmr_agent.models.mamba import cpu_backward, cpu_forward
-from cmr_agent.models.mamba.cpu_tables import Table
-from cmr_agent.models.mamba.simd import LANES
 from cmr_agent.models.mamba.weights import Weights
+from cmr_agent.models.simd import LANES, Table
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ _WORK_PER_THREAD = 100_000
 
 def mix(x: Tensor, w: Weights) -> Tensor:
     if not all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in (x, *w)):
-        raise ValueError("The numba back end needs the block and its input in float32 on the CPU.")
+        raise UserError("The numba back end needs the block and its input in float32 on the CPU.")
     result: Tensor = _Fused.apply(x, *w) if torch.is_grad_enabled() else _forward(x, w)
     return result
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from cmr_agent.models.jit import entry_point, inline, kernel
 from cmr_agent.models.mamba.cpu_forward import (
     Activations,
     Packed,
@@ -14,21 +15,8 @@ from cmr_agent.models.mamba.cpu_forward import (
     select,
     transposed,
 )
-from cmr_agent.models.mamba.cpu_tables import Table, add, add_outer, add_product, clear, padded, set_product, zeros
-from cmr_agent.models.mamba.simd import (
-    LANES,
-    LOG2_E,
-    broadcast,
-    exp2,
-    inline,
-    kernel,
-    load,
-    sigmoid,
-    silu_slope,
-    store,
-    total,
-    zero,
-)
+from cmr_agent.models.mamba.cpu_tables import add, add_outer, add_product, clear, padded, set_product, zeros
+from cmr_agent.models.simd import LANES, LOG2_E, Table, broadcast, exp2, load, sigmoid, silu_slope, store, total, zero
 
 
 @kernel
@@ -160,7 +148,7 @@ def _zero_gradients(w: Packed) -> Packed:
     )  # fmt: skip
 
 
-@kernel
+@entry_point
 def backward(d_x: Table, d_out: Table, x: Table, length: int, weights: Any) -> Packed:
     """Fills d_x, which is padded, and returns the weights' gradients; that of `a` is by its logarithm."""
     w = pack(weights)

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cmr_agent.models.mamba.cpu_tables import Table, clear, padded, set_product, zeros
-from cmr_agent.models.mamba.simd import LANES, LOG2_E, broadcast, exp2, kernel, load, sigmoid, softplus, store, zero
+from cmr_agent.models.jit import entry_point, kernel
+from cmr_agent.models.mamba.cpu_tables import clear, padded, set_product, zeros
+from cmr_agent.models.simd import LANES, LOG2_E, Table, broadcast, exp2, load, sigmoid, softplus, store, zero
 
 _TOKENS_AT_A_TIME = 64
 
@@ -137,7 +138,7 @@ def _scan_and_gate(act: Activations, w: Packed, state: Table, length: int) -> No
                 store(y, token, d, (y_t + load(skip, 0, d) * u_t) * (z * sigmoid(z)))
 
 
-@kernel
+@entry_point
 def forward(out: Table, x: Table, length: int, weights: Any) -> None:
     """x is (batch * length, d_model), and out the same but padded."""
     w = pack(weights)

@@ -7,11 +7,9 @@ gives a row the same bits whatever batch it comes in.
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from cmr_agent.models.mamba.simd import LANES, broadcast, inline, kernel, load, store, zero
-
-Table = NDArray[np.float32]
+from cmr_agent.models.jit import inline, kernel
+from cmr_agent.models.simd import LANES, Table, broadcast, load, store, zero
 
 
 @kernel

@@ -1,5 +1,7 @@
 """The block in plain torch, for any device and precision. The kernels are tested against it."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -20,12 +22,12 @@ def selective_scan(u: Tensor, dt: Tensor, a: Tensor, b: Tensor, c: Tensor) -> Te
     return torch.stack(outputs, dim=1)
 
 
-def mix(x: Tensor, w: Weights) -> Tensor:
+def mix(x: Tensor, w: Weights, scan: Callable[..., Tensor] = selective_scan) -> Tensor:
     d_inner, d_state = w.a_log.shape
     signal, gate = F.linear(x, w.in_proj).chunk(2, dim=-1)
     past = F.pad(signal.mT, (w.conv.shape[-1] - 1, 0))
     u = F.silu(F.conv1d(past, w.conv, w.conv_bias, groups=d_inner)).mT
     step, b, c = F.linear(u, w.x_proj).split([w.dt_proj.shape[1], d_state, d_state], dim=-1)
     dt = F.softplus(F.linear(step, w.dt_proj, w.dt_bias))
-    y = selective_scan(u, dt, -torch.exp(w.a_log), b, c) + w.skip * u
+    y = scan(u, dt, -torch.exp(w.a_log), b, c) + w.skip * u
     return F.linear(y * F.silu(gate), w.out_proj)

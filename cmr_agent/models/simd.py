@@ -1,4 +1,4 @@
-"""A SIMD register of float32 as a numba type, with arithmetic and the few functions that the block needs.
+"""A SIMD register of float32 as a numba type, with arithmetic and the few functions that our kernels need.
 
 LLVM's own vectoriser gives up on a scan, so the kernels spell the lanes out. The IR is portable: LLVM splits a vector
 that is wider than the processor's. Indices are not checked.
@@ -9,13 +9,20 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import numba
+import numpy as np
 from llvmlite import binding, ir
 from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.core import cgutils, config
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numpy.typing import NDArray
 
-LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
+from cmr_agent.models.jit import inline
+
+Table = NDArray[np.float32]
+
+# Follows numba's target, which also keys its cache.
+_FEATURES = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
+LANES = 16 if "+avx512f" in _FEATURES else 8
 LOG2_E = math.log2(math.e)
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
@@ -24,17 +31,6 @@ _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 _EXPONENT_LIMIT = 60.0
 # Adding this rounds to a whole number and leaves it, with float32's exponent bias, in the low bits.
 _ROUNDER = 1.5 * 2**23 + 127
-
-
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compiles on first use, releases the GIL, and caches on disk wherever numba finds a folder it may write to."""
-    try:
-        return numba.njit(function, nogil=True, error_model="numpy", cache=True)
-    except RuntimeError:
-        return numba.njit(function, nogil=True, error_model="numpy")
-
-
-inline: Any = numba.njit(forceinline=True, error_model="numpy")
 
 
 class _VectorType(types.Type):
@@ -56,45 +52,43 @@ def _spread(builder: Any, scalar: Any) -> Any:
     return builder.shuffle_vector(first, first, _INTEGERS(None))
 
 
-def _lanewise(emit: Callable[..., Any]) -> Any:
-    """A function of two vectors from its IR. A plain number stands for itself in every lane."""
+def _lanewise(symbol: Any, emit: Callable[..., Any]) -> None:
+    """Defines `symbol` on two vectors by its IR. A plain number stands for itself in every lane."""
 
-    def typed(_: Any, left: Any, right: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            vectors = [
-                value if kind == _vector else _spread(builder, context.cast(builder, value, kind, types.float32))
-                for value, kind in zip(values, signature.args, strict=True)
-            ]
-            return emit(builder, *vectors)
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vectors = [
+            value if kind == _vector else _spread(builder, context.cast(builder, value, kind, types.float32))
+            for value, kind in zip(values, signature.args, strict=True)
+        ]
+        return emit(builder, *vectors)
 
-        return _vector(left, right), generate
-
-    return intrinsic(typed)
-
-
-def _define_operator(symbols: tuple[Any, ...], instruction: str) -> None:
-    apply = _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"]))
-
-    def choose(a, b):  # type: ignore[no-untyped-def]  # numba wants the same signature on both
-        return (lambda a, b: apply(a, b)) if _vector in (a, b) else None
-
-    for symbol in symbols:
-        overload(symbol, jit_options={"forceinline": True})(choose)
+    type_callable(symbol)(lambda _: lambda a, b: _vector if _vector in (a, b) else None)
+    for kinds in ((_VectorType, _VectorType), (_VectorType, types.Float), (types.Float, _VectorType)):
+        lower_builtin(symbol, *kinds)(generate)
 
 
-_define_operator((operator.add, operator.iadd), "fadd")
-_define_operator((operator.sub,), "fsub")
-_define_operator((operator.mul,), "fmul")
-_define_operator((operator.truediv,), "fdiv")
+def _power_of_two(builder: Any, rounded: Any) -> Any:
+    return builder.bitcast(builder.shl(builder.bitcast(rounded, _INTEGERS), _INTEGERS([23] * LANES)), _FLOATS)
 
-# Both pass a NaN in their first argument through.
-at_least = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), b, a))
-at_most = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), b, a))
-_scale = _lanewise(
-    lambda builder, a, rounded: builder.fmul(
-        a, builder.bitcast(builder.shl(builder.bitcast(rounded, _INTEGERS), _INTEGERS([23] * LANES)), _FLOATS)
-    )
-)
+
+def at_least(x: Any, floor: Any) -> Any:
+    """Lets a NaN through."""
+
+
+def at_most(x: Any, ceiling: Any) -> Any:
+    """Lets a NaN through."""
+
+
+_FUSE = ["contract"]
+_lanewise(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=_FUSE))
+_lanewise(operator.iadd, lambda builder, a, b: builder.fadd(a, b, flags=_FUSE))
+_lanewise(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=_FUSE))
+_lanewise(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=_FUSE))
+_lanewise(operator.truediv, lambda builder, a, b: builder.fdiv(a, b))
+# a << b is a * 2 ** n, for b = n + _ROUNDER.
+_lanewise(operator.lshift, lambda builder, a, b: builder.fmul(a, _power_of_two(builder, b)))
+_lanewise(at_least, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), b, a))
+_lanewise(at_most, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), b, a))
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -154,6 +148,15 @@ def total(_: Any, value: Any) -> Any:
     return types.float32(_vector), generate
 
 
+@intrinsic
+def any_below(_: Any, value: Any, limit: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered("<", *values), ir.IntType(LANES))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(_vector, _vector), generate
+
+
 @inline
 def exp2(x: Any) -> Any:
     """2 ** x for x up to the limit, to 2e-7, and exact at 0 so that slow states neither leak nor grow."""
@@ -161,7 +164,7 @@ def exp2(x: Any) -> Any:
     rounded = x + _ROUNDER
     f = x - (rounded - _ROUNDER)
     tail = 0.0555073374 + f * (0.00967151265 + f * 0.00132647272)
-    return _scale(1.0 + f * (0.693146978 + f * (0.240222421 + f * tail)), rounded)
+    return (1.0 + f * (0.693146978 + f * (0.240222421 + f * tail))) << rounded
 
 
 @inline

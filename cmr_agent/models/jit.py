@@ -1,0 +1,26 @@
+"""How the CPU kernels are compiled."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+
+_INTERNAL = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_SOURCES = [path for pattern in ("simd.py", "mamba/cpu_*.py") for path in sorted(Path(__file__).parent.glob(pattern))]
+_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:8]
+
+# For functions that only other compiled code calls.
+kernel: Any = numba.njit(**_INTERNAL)
+inline: Any = numba.njit(forceinline=True, **_INTERNAL)
+
+
+def entry_point(function: Callable[..., Any]) -> Any:
+    """Compiles on first use, releases the GIL, and is cached wherever numba finds a folder that it may write to."""
+    # The name keys the cache, which would otherwise outlive a change to a function called from another file.
+    function.__qualname__ += f"_{_DIGEST}"
+    try:
+        return numba.njit(function, nogil=True, error_model="numpy", cache=True)
+    except RuntimeError:
+        return numba.njit(function, nogil=True, error_model="numpy")

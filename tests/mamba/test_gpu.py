@@ -1,0 +1,70 @@
+"""Triton reads TRITON_INTERPRET when a kernel is defined, so the interpreted checks run in a process of their own."""
+
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+import torch
+
+from cmr_agent.domain.errors import UserError
+from cmr_agent.models.mamba import MambaBlock
+from tests.mamba.compare import assert_matches_reference, trained_like
+from tests.support.needs import lacking
+
+# Block sizes, batch and length: ragged blocks of channels, states and time, and a sequence shorter than the taps.
+SHAPES = [((8, 8, 4, 2), 2, 35), ((18, 5, 3, 2), 2, 6), ((4, 16, 4, 1), 1, 2), ((3, 1, 1, 1), 1, 1)]
+
+
+@pytest.fixture
+def triton():
+    return pytest.importorskip("triton") if find_spec("triton") else lacking("triton is not installed")
+
+
+def check_shapes(backend, device, shapes=SHAPES):
+    for sizes, batch, length in shapes:
+        assert_matches_reference(trained_like(*sizes), torch.randn(batch, length, sizes[0]), backend, device)
+
+
+def test_the_triton_kernels_match_the_reference_under_the_interpreter(triton):
+    script = "from tests.mamba.test_gpu import check_shapes; check_shapes('triton', 'cpu')"
+    environment = os.environ | {"TRITON_INTERPRET": "1"}
+    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], env=environment, check=True)
+
+
+@pytest.mark.parametrize("name", ["conv_forward", "conv_backward", "scan_forward", "scan_backward"])
+def test_the_triton_kernels_compile_to_gpu_machine_code(triton, name, tmp_path, monkeypatch):
+    from triton.backends.compiler import GPUTarget
+
+    from cmr_agent.models.mamba import gpu, gpu_kernels
+
+    if triton.knobs.runtime.interpret:
+        pytest.skip("the interpreter does not compile")
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    kernel, weights = getattr(gpu_kernels, name), MambaBlock(32, 8).weights()
+    sizes = gpu.conv_launch(1, 32, weights)[1] if "conv" in name else gpu.scan_launch(1, weights)[1] | {"KEEP": True}
+    constants = {key: sizes[key] for key in kernel.arg_names if key in sizes}
+    kinds = dict.fromkeys(kernel.arg_names, "*fp32") | {"length": "i32"} | dict.fromkeys(constants, "constexpr")
+    compiled = triton.compile(
+        triton.compiler.ASTSource(kernel, kinds, constants),
+        target=GPUTarget("cuda", 90, 32),
+        options={key: value for key, value in sizes.items() if key.islower()},
+    )
+    assert compiled.asm["cubin"].startswith(b"\x7fELF")
+
+
+def test_triton_on_a_cpu_is_refused(triton, monkeypatch):
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    with pytest.raises(UserError, match="on a GPU"):
+        MambaBlock(8, backend="triton")(torch.zeros(1, 2, 8))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.parametrize("backend", ["auto", "triton", "mamba-ssm"])
+def test_on_a_gpu_each_back_end_matches_the_reference(backend, monkeypatch):
+    if backend == "mamba-ssm":
+        pytest.importorskip("mamba_ssm")
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    check_shapes(backend, "cuda", [*SHAPES, ((32, 8, 4, 2), 48, 181)])
