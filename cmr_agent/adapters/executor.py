@@ -6,16 +6,21 @@ import ssl
 import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import BrokenExecutor, CancelledError, Executor
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, wait
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 import loky
 
 from cmr_agent.config.compute import ComputeSettings
 from cmr_agent.domain.errors import UserError
+from cmr_agent.domain.time import spoken
 
-_IDLE_S = 5
+_IDLE_S = 10
+_GLANCE_S = 0.2
+
+T = TypeVar("T")
 
 
 def open_executor(settings: ComputeSettings | None = None) -> AbstractContextManager[Executor]:
@@ -25,6 +30,17 @@ def open_executor(settings: ComputeSettings | None = None) -> AbstractContextMan
     """
     settings = settings or ComputeSettings()
     return _cluster(settings) if settings.cluster else _local(settings)
+
+
+def result_of(future: "Future[T]", timeout_s: float, stop: threading.Event | None = None) -> T:
+    """Waits for a job, but not for ever, and not once `stop` is set."""
+    deadline = time.monotonic() + timeout_s
+    while not wait([future], _GLANCE_S).done:
+        if stop and stop.is_set():
+            raise UserError("The job was stopped.")
+        if time.monotonic() > deadline:
+            raise UserError(f"The job took over {spoken(timeout_s)}. Raise refit.timeout_s, or check its workers.")
+    return future.result()
 
 
 @contextmanager

@@ -103,7 +103,7 @@ class ModelStore:
 
     def __init__(self, state_dir: Path, keep: int = 10) -> None:
         self._root = Path(state_dir) / "models"
-        self._keep = keep
+        self.keep = keep
 
     def state(self, stage: str) -> StageModels:
         path = self._root.joinpath(stage, "state.json")
@@ -241,7 +241,7 @@ class ModelStore:
             yield state
 
     def _save(self, stage: str, state: StageModels) -> None:
-        wanted = {*state.versions[-self._keep :], *state.activations[-2:], *state.approvals[-_KEPT_APPROVED:]}
+        wanted = {*state.versions[-self.keep :], *state.activations[-2:], *state.approvals[-_KEPT_APPROVED:]}
         kept = wanted | {state.awaiting_approval, state.base}
         state = replace(
             state,

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable
 from concurrent.futures import Executor
 from dataclasses import asdict, dataclass, replace
+from importlib import import_module
 
 from cmr_agent.adapters.model_store import ModelStore, Version
 from cmr_agent.agent.ids import new_id
@@ -57,6 +58,11 @@ def calibrate(
     return Calibrated(about.number, report_text(model), version_event(stage, about, ModelAction.APPROVED, reason))
 
 
+def warm_up() -> None:
+    """Has a worker import torch while the data is still being read."""
+    import_module("cmr_agent.models.fit")
+
+
 def fit_model(runs: list[Run], spec: StageSpec, settings: DetectorSettings, show_progress: bool = False) -> bytes:
     """Runs in the executor."""
     from tqdm import tqdm
@@ -90,7 +96,16 @@ def report_text(model: bytes) -> str:
 
 def version_event(stage: str, about: Version, action: ModelAction, reason: str) -> ModelEvent:
     return ModelEvent(
-        new_id(), stage, about.created, action, about.number, about.job, reason, about.user, about.periods, about.details
+        new_id(),
+        stage,
+        about.created,
+        action,
+        about.number,
+        about.job,
+        reason,
+        about.user,
+        about.periods,
+        about.details,
     )
 
 

@@ -98,7 +98,11 @@ def require_enough(tally: Tally, spec: StageSpec, origin: str, *, learn_uncertai
         ),
     }
     detail = "".join(f" {what} for {lost / tally.slots:.1%} of the time." for what, lost in losses.items() if lost)
-    unit = "Only whole cycles of the trigger count" if spec.trigger else f"Unbroken stretches of under {spec.window} samples do not count"
+    unit = (
+        "Only whole cycles of the trigger count"
+        if spec.trigger
+        else f"Unbroken stretches of under {spec.window} samples do not count"
+    )
     raise UserError(
         f"Too little healthy data for stage {spec.name} in {origin}: it has {amount(tally.usable)} and needs "
         f"{amount(needed)}.{detail}{f' {unit}.' if tally.usable < tally.slots else ''} "
