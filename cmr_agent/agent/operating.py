@@ -36,7 +36,7 @@ def operate(
             book.unshelve(alarm, user, now)
             return "Unshelved."
         case commands.Judge(alarm_id, verdict, comment):
-            book.judge(closed or _open(book, alarm_id), verdict, _text(comment), user, now)
+            book.judge(closed or _open(book, alarm_id), verdict, checked_text(comment), user, now)
             return f"Marked {verdict}."
         case commands.TakeOutOfService(stage, duration_s, reason, tag):
             _check_effect(config, book, stage, tag)
@@ -59,7 +59,7 @@ def _open(book: AlarmBook, alarm_id: str) -> Alarm:
     return alarm
 
 
-def _text(text: str) -> str:
+def checked_text(text: str) -> str:
     if len(text) > LONGEST_TEXT:
         raise UserError(f"Keep the text to {LONGEST_TEXT} characters.")
     if "\0" in text:
@@ -68,11 +68,11 @@ def _text(text: str) -> str:
 
 
 def _hold(user: str, reason: str, now: Nanos, duration_s: float, longest_s: float) -> Hold:
-    if not _text(reason):
+    if not checked_text(reason):
         raise UserError("Give a reason, so that the next shift knows why.")
     if not 0 < duration_s <= longest_s:
         raise UserError(f"Give a duration above zero and of at most {spoken(longest_s)}.")
-    return Hold(user, _text(reason), now + nanos(duration_s))
+    return Hold(user, checked_text(reason), now + nanos(duration_s))
 
 
 def _check_effect(config: Config, book: AlarmBook, stage: str, tag: str | None) -> None:

@@ -30,7 +30,7 @@ class StageSettings(Table):
     uncertain: Literal["score", "learn", "drop"] = "score"
     priority: Priority = Priority.HIGH
     shadow: bool = False
-    threshold: float | None = None
+    threshold: PositiveFloat | None = None
     on_delay_s: NonNegativeFloat | None = None
     off_delay_s: NonNegativeFloat | None = None
     deadband: NonNegativeFloat | None = None
@@ -44,6 +44,8 @@ class StageSettings(Table):
             raise ValueError(f"{repeated[0]} is listed twice; a tag is one of a cause, an effect or context")
         if self.stride and self.stride > self.window:
             raise ValueError(f"stride must be at most the window of {self.window}, or some samples are never scored")
+        if self.threshold and (self.deadband or 0) >= self.threshold:
+            raise ValueError("deadband must be below threshold, or an alarm could never clear")
         for key, condition in (("running", self.running), ("trigger", self.trigger)):
             if condition and condition.tag in self.effects:
                 raise ValueError(

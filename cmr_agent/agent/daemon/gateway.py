@@ -57,6 +57,7 @@ class Gateway:
         config.require_sources()
         planned, notifiers, now = self.links.plan(config), build_notifiers(config), self.clock()
         before, self.config, self.courier.notifiers = dict(self.pipeline.stages), config, notifiers
+        self.storage.reconfigure(config)
         self.pipeline.configure(config, now)
         self.links.apply(config, planned)
         same = {name for name, stage in self.pipeline.stages.items() if before.get(name) is stage}

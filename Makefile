@@ -1,0 +1,41 @@
+# Each target sets up what it needs in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+TORCH := torch==2.13.0+cpu
+NODE_PEER := tests/peers/node/node_modules
+
+.PHONY: demo test lint bench
+
+demo: .venv/installed
+	$(BIN)/cmr-agent demo
+
+# Most tests wait on sockets, so there are more workers than a small machine has cores.
+test: .venv/installed-dev $(if $(shell command -v npm),$(NODE_PEER))
+	$(BIN)/pytest -n 4 --dist worksteal -rs $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed-bench $(NODE_PEER)
+	$(BIN)/python -m benchmarks
+
+# PyPI's torch brings gigabytes of CUDA. Take the CPU build: from pip's own sources if they have it, else PyTorch's.
+.venv/torch:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q $(TORCH) 2>/dev/null || $(BIN)/pip install -q $(TORCH) --index-url https://download.pytorch.org/whl/cpu
+	touch $@
+
+.venv/installed: pyproject.toml .venv/torch
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/installed-%: pyproject.toml .venv/torch
+	$(BIN)/pip install -q -e '.[$*]'
+	touch $@
+
+$(NODE_PEER): tests/peers/node/package.json
+	npm install --silent --no-package-lock --prefix tests/peers/node
+	touch $@
