@@ -1,11 +1,8 @@
 """The people and scripts that may use the HMI. They live in `state_dir`, so signing in needs no database."""
 
-import fcntl
 import hashlib
-import os
 import re
 import secrets
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -18,6 +15,7 @@ from argon2 import PasswordHasher
 from argon2.exceptions import InvalidHashError, VerificationError
 from pydantic import TypeAdapter, ValidationError
 
+from cmr_agent.adapters.atomic import locked, make_folder, write_atomically
 from cmr_agent.config.suggest import closest
 from cmr_agent.domain.errors import UserError
 from cmr_agent.domain.time import NEVER, Nanos
@@ -69,7 +67,7 @@ class Users:
     """Names ignore case. Changes made by another process are seen at once."""
 
     def __init__(self, state_dir: Path) -> None:
-        self._path = state_dir / "users.json"
+        self._path = state_dir / "hmi" / "users.json"
         self._cached: tuple[object, dict[str, User]] = (None, {})
 
     def all(self) -> list[User]:
@@ -87,11 +85,12 @@ class Users:
             return None
         return user
 
-    def by_token(self, secret: str, now: Nanos) -> User | None:
+    def by_token(self, secret: str, now: Nanos) -> tuple[User, Token] | None:
         wanted = digest(secret)
         for user in self._read().values():
-            if any(secrets.compare_digest(token.digest, wanted) and now < token.expires for token in user.tokens):
-                return user
+            for token in user.tokens:
+                if secrets.compare_digest(token.digest, wanted) and now < token.expires:
+                    return user, token
         return None
 
     def add(self, name: str, role: Role, password: str | None) -> None:
@@ -154,42 +153,18 @@ class Users:
 
     @contextmanager
     def _editing(self) -> Iterator[dict[str, User]]:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        with self._path.with_suffix(".lock").open("a") as lock:
-            _give_to_folder_owner(Path(lock.name))
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        make_folder(self._path.parent)
+        with locked(self._path.parent):
             self._cached = (None, {})
             users = dict(self._read())
             yield users
-            write_private(self._path, _FORMAT.dump_json(_Stored(1, tuple(users.values())), indent=2))
+            write_atomically(self._path, _FORMAT.dump_json(_Stored(1, tuple(users.values())), indent=2), 0o600)
             self._cached = (None, {})
 
 
 def digest(secret: str) -> str:
     """For long random secrets, which need no slow hash."""
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
-
-
-def write_private(path: Path, data: bytes) -> None:
-    """Replaces the file in one step with one that only its owner can read."""
-    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    draft = Path(name)
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        _give_to_folder_owner(draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _give_to_folder_owner(path: Path) -> None:
-    """After `sudo cmr-agent users ...` the service must still be able to read its files."""
-    if os.geteuid() == 0:
-        folder = path.parent.stat()
-        os.chown(path, folder.st_uid, folder.st_gid, follow_symlinks=False)
 
 
 def _key(name: str) -> str:

@@ -15,7 +15,9 @@ def chart_assets() -> tuple[str, str]:
     licence = f"/* uPlot\n{_read('vendor/uplot/LICENSE')}*/\n"
     modules = _MODULE_SYNTAX.sub("", _read(*_CHART_MODULES, "charts/bars.js"))
     ours = f'var CmrCharts = (() => {{\n"use strict";\n{modules}\nreturn {{ timeline, bars }};\n}})();\n'
-    return licence + _read("vendor/uplot/uPlot.iife.min.js") + ours, _read("vendor/uplot/uPlot.min.css", "css/charts.css")
+    return licence + _read("vendor/uplot/uPlot.iife.min.js") + ours, _read(
+        "vendor/uplot/uPlot.min.css", "css/charts.css"
+    )
 
 
 def _read(*names: str) -> str:

@@ -16,6 +16,7 @@ from cmr_agent.domain.time import SECOND, Nanos, nanos
 
 # With fewer windows than this in view, their means say less than the samples do.
 _FEW_WINDOWS = 8
+POINTS = 1200
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +51,7 @@ def timeline(
     traces: Traces | None = None,
     units: Mapping[str, str] | None = None,
     spans: Sequence[Span] = (),
-    points: int = 1200,
+    points: int = POINTS,
 ) -> dict[str, Any]:
     """`step_s` is the time between scores when none is missing. `samples` may stand in for `frames`."""
     bucket, step = max((end - start) // points, 1), nanos(step_s)
@@ -115,7 +116,7 @@ class _Windows:
         return round(float(shares.mean()), 4) if len(shares) else 0.0
 
     def score_series(self) -> dict[str, Any]:
-        versions = [np.full(len(part.scores), part.model_version) for part in self._parts]
+        versions = [np.full(len(part.scores), part.model_version or np.nan) for part in self._parts]
         unfamiliar = [np.array([state == StageState.UNFAMILIAR for state in part.states]) for part in self._parts]
         return {
             "time": self.peaks.times(self.time),
