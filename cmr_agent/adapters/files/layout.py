@@ -136,7 +136,7 @@ def _long_layout(
     if holding_tags and not values and not names.count(header):
         values = [column for column in others if column not in (tag, quality)]
         values = values if len(values) == 1 else []
-    if tag is None or not values:
+    if tag is None or not values or (names.count([header[tag]]) and not holding_tags):
         return None
     return Layout(header, first_row, time, values, tag, {} if quality is None else {values[0]: quality})
 

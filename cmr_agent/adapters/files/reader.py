@@ -17,7 +17,7 @@ from cmr_agent.adapters.files.names import Names
 from cmr_agent.adapters.files.options import ReadOptions
 from cmr_agent.adapters.files.recording import Recording
 from cmr_agent.adapters.files.series import Series
-from cmr_agent.adapters.files.tables import Advance, Table, TypedTable, open_tables
+from cmr_agent.adapters.files.tables import Advance, Table, open_tables
 from cmr_agent.config.suggest import closest
 from cmr_agent.config.tags import TagSettings
 from cmr_agent.domain.errors import UserError
@@ -74,11 +74,7 @@ def read_files(
 
 
 def _tables(source: Input, names: Names, options: ReadOptions) -> list[tuple[Table, Layout]]:
-    tables: list[Table]
-    if isinstance(source, pl.DataFrame):
-        tables = [TypedTable("The data frame", source.lazy())]
-    else:
-        tables = open_tables(Path(source), options)
+    tables = open_tables(source, options.encoding, options.sheet)
     found = [(table, layout) for table in tables for layout in find_layouts(table, names, options.time_column)]
     if not found:
         raise UserError(

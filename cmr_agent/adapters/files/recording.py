@@ -79,7 +79,7 @@ class Recording:
     def frames(
         self, tags: Sequence[str], period: Fraction, start: Nanos | None = None, end: Nanos | None = None
     ) -> Iterator[Frame]:
-        """In time order, from `start` up to but not including `end`. Slots in which no tag has a reading are left out."""
+        """In time order, from `start` to just before `end`. Slots in which no tag has a reading are left out."""
         if self.spacing > MAX_SLOTS_PER_ROW * nanos(period):
             raise UserError(
                 f"The rows are {spoken(self.spacing / SECOND)} apart, over {MAX_SLOTS_PER_ROW:,} times the "

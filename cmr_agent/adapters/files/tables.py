@@ -11,7 +11,6 @@ from typing import Protocol, TextIO
 import fastexcel
 import polars as pl
 
-from cmr_agent.adapters.files.options import ReadOptions
 from cmr_agent.adapters.files.stamps import looks_like_time
 from cmr_agent.domain.errors import UserError
 
@@ -44,7 +43,9 @@ class Table(Protocol):
         """Columns are named by their position, beside LINE. Those in `numeric` may come already parsed."""
 
 
-def open_tables(path: Path, options: ReadOptions) -> list[Table]:
+def open_tables(path: Path | pl.DataFrame, encoding: str, sheet: str | None = None) -> list[Table]:
+    if isinstance(path, pl.DataFrame):
+        return [TypedTable("The data frame", path.lazy())]
     if not path.is_file():
         raise UserError(f"{path} is not a file." if path.exists() else f"There is no file {path}.")
     with path.open("rb") as file:
@@ -56,8 +57,8 @@ def open_tables(path: Path, options: ReadOptions) -> list[Table]:
             exported = EXPORT_KEY in pl.read_parquet_metadata(path)
             return [TypedTable(str(path), pl.scan_parquet(path, glob=False), path.stat().st_size, exported)]
         if path.suffix.lower() in _WORKBOOKS:
-            return _sheets(path, options.sheet)
-        return [TextTable(path, options.encoding)]
+            return _sheets(path, sheet)
+        return [TextTable(path, encoding)]
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The options of every command that reads sample files."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import fields
 from functools import wraps
 from pathlib import Path
@@ -9,12 +10,16 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cmr_agent.adapters.files.options import CHOICES, ReadOptions
+from cmr_agent.agent.cli.options import parse_time
+from cmr_agent.domain.errors import UserError
+from cmr_agent.domain.time import Nanos
 
 if TYPE_CHECKING:
     from tqdm import tqdm
 
     from cmr_agent.adapters.files.recording import Recording
     from cmr_agent.config.tags import TagSettings
+    from cmr_agent.domain.samples import Frame
 
 files_argument = click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path))
 
@@ -53,6 +58,27 @@ def file_options(command: Callable[..., None]) -> Callable[..., None]:
     return decorated
 
 
+def period_options(command: Callable[..., None]) -> Callable[..., None]:
+    start = click.option("--start", metavar="TIME", help="Only from this time on, such as 2026-03-01T06:00.")
+    end = click.option("--end", metavar="TIME", help="Only before this time.")
+    return start(end(command))
+
+
+def span(start: str | None, end: str | None, zone: str | None) -> tuple[Nanos | None, Nanos | None]:
+    first, last = (None if text is None else parse_time(text, zone) for text in (start, end))
+    if first is not None and last is not None and last <= first:
+        raise UserError(f"The period ends ({end}) before it starts ({start}).")
+    return first, last
+
+
+@contextmanager
+def progress_through(label: str, recording: "Recording") -> "Iterator[Callable[[Frame], object]]":
+    """Gives a function to call with each frame that is done."""
+    with progress_bar(label, recording.end - recording.start + 1, "") as bar:
+        bar.bar_format = "{l_bar}{bar}| {elapsed}<{remaining}"
+        yield lambda frame: bar.update(min(frame.end, recording.end) - recording.start - bar.n)
+
+
 def progress_bar(label: str, total: int | None, unit: str) -> "tqdm[Any]":
     """On standard error, once the work has taken a moment."""
     from tqdm import tqdm
@@ -70,7 +96,7 @@ def opened(
     """Reads the files with a progress bar, and says on standard error how they were understood."""
     from cmr_agent.adapters.files.reader import read_files
 
-    with progress_bar("Reading", sum(path.stat().st_size for path in paths), "B") as bar:
+    with progress_bar("Reading", sum(path.stat().st_size for path in paths if path.is_file()), "B") as bar:
         recording = read_files(paths, tags, reading, settings, required=required, advance=bar.update)
     for note in recording.notes:
         click.echo(note, err=True)

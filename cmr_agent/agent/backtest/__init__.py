@@ -1,0 +1,1 @@
+"""Replays history through the live rules, and reports on it."""

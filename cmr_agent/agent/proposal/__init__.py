@@ -1,0 +1,1 @@
+"""Proposes a configuration from recorded samples or from a list of variables."""
