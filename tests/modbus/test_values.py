@@ -39,7 +39,7 @@ async def test_a_wrong_byte_order_is_flagged_with_the_raw_words_and_the_setting(
             assert math.isnan(watch.batches[-1].value[0])
             problem = watch.source.status.tag_problems["VOLTS"]
             assert all(part in problem for part in ("min = 200", "028F 4365", 'byte_order = "ABCD"'))
-            assert watch.source.under_every_order("VOLTS")[1]["CDAB"] == pytest.approx(229.01)
+            assert watch.source.under_every_order()["VOLTS"][1]["CDAB"] == pytest.approx(229.01)
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_merged_and_split_reads_decode_like_one_value_at_a_time(tags, memory, lo
     if split:
         blocks = [half for block in blocks for half in block.halves() or [block]]
     for block in blocks:
-        _, _, address, length = block.read
+        address, length = block.read.address, block.read.length
         assert length <= longest
         block.store(memory[2 * address : 2 * (address + length)], decoder.raw)
     assert decoder.decode()[0].tolist() == pytest.approx(

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from cmr_agent.adapters.modbus.decoding import byte_positions
+from cmr_agent.adapters.modbus.decoding import as_index, byte_positions
 from cmr_agent.adapters.modbus.framing import Read
 from cmr_agent.config.modbus import BIT_TABLES, ModbusTag
 
@@ -18,6 +18,7 @@ class Block:
     def __init__(self, tags: Sequence[ModbusTag], rows: Sequence[int]) -> None:
         self._tags = tags
         self.rows = np.array(rows, np.intp)
+        self._place = as_index(self.rows)
         members = [tags[row] for row in rows]
         first = members[0]
         self._starts = np.array([tag.address - first.address for tag in members])
@@ -31,9 +32,9 @@ class Block:
     def store(self, data: bytes, raw: NDArray[np.uint8]) -> None:
         received = np.frombuffer(data, np.uint8)
         if self._bits:
-            raw[self.rows, 0] = np.unpackbits(received, bitorder="little")[self._starts]
+            raw[self._place, 0] = np.unpackbits(received, bitorder="little")[self._starts]
         else:
-            raw[self.rows] = received[self._positions]
+            raw[self._place] = received[self._positions]
 
     def halves(self) -> list["Block"]:
         """Cut at the widest gap, or else near the middle. Empty if all its tags have the same registers."""

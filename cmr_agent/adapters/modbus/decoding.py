@@ -1,12 +1,12 @@
 """From the bytes of replies to numbers, for all tags at once."""
 
 from collections.abc import Sequence
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cmr_agent.config.modbus import BIT_TABLES, ModbusTag, OrderName
+from cmr_agent.config.modbus import ModbusTag, OrderName
 
 
 def byte_positions(tag: ModbusTag) -> list[int]:
@@ -14,6 +14,11 @@ def byte_positions(tag: ModbusTag) -> list[int]:
     words = range(tag.width) if tag.byte_order in ("CDAB", "DCBA") else reversed(range(tag.width))
     within = (0, 1) if tag.byte_order in ("BADC", "DCBA") else (1, 0)
     return [2 * word + byte for word in words for byte in within] + [0] * (8 - 2 * tag.width)
+
+
+def as_index(rows: NDArray[np.intp]) -> slice | NDArray[np.intp]:
+    """A slice where the rows are consecutive, as they mostly are, because that is much quicker."""
+    return slice(int(rows[0]), int(rows[-1]) + 1) if (np.diff(rows) == 1).all() else rows
 
 
 class Decoder:
@@ -24,7 +29,11 @@ class Decoder:
         self.raw = np.zeros((len(tags), 8), np.uint8)
         self._masks = np.array([2 ** (16 * tag.width) - 1 for tag in tags], np.uint64)
         kinds = np.array(["bit" if tag.bit is not None else tag.type for tag in tags])
-        self._rows = {str(kind): np.flatnonzero(kinds == kind) for kind in np.unique(kinds)}
+        self._kinds = [
+            (kind == "bit", as_index(np.flatnonzero(kinds == kind)), self._seen_as("uint64" if kind == "bit" else kind))
+            for kind in sorted(set(kinds.tolist()))
+        ]
+        self._scaled = any(tag.scale != 1 or tag.offset for tag in tags)
         self._shifts = np.array([tag.bit for tag in tags if tag.bit is not None], np.uint64)
         self._scale = np.array([tag.scale for tag in tags])
         self._offset = np.array([tag.offset for tag in tags])
@@ -43,12 +52,10 @@ class Decoder:
         """Each tag's value, and whether it is a valid one."""
         values = np.empty(len(self.raw))
         with np.errstate(all="ignore"):
-            for kind, rows in self._rows.items():
-                if kind == "bit":
-                    values[rows] = self.raw.view("<u8")[rows, 0] >> self._shifts & 1
-                else:
-                    values[rows] = self.raw.view(np.dtype(kind).newbyteorder("<"))[rows, 0]
-            values = values * self._scale + self._offset
+            for one_bit, rows, numbers in self._kinds:
+                values[rows] = numbers[rows] >> self._shifts & 1 if one_bit else numbers[rows]
+            if self._scaled:
+                values = values * self._scale + self._offset
         valid = (values >= self._min) & (values <= self._max)
         if len(self._codes):
             valid[self._coded_rows[self._patterns(self._coded_rows) == self._codes]] = False
@@ -73,18 +80,19 @@ class Decoder:
 
     def under_every_order(self, row: int) -> dict[str, float]:
         tag = self._tags[row]
-        if tag.table in BIT_TABLES:
-            return {}
         orders = get_args(OrderName)
         variants = [tag.model_copy(update={"byte_order": order}) for order in orders]
         decoder = Decoder(variants)
         decoder.raw[:] = self._wire_bytes(row)[[byte_positions(variant) for variant in variants]]
         return dict(zip(orders, decoder.decode()[0].tolist(), strict=True))
 
+    def _seen_as(self, kind: str) -> NDArray[Any]:
+        return self.raw.view(np.dtype(kind).newbyteorder("<"))[:, 0]
+
     def _wire_bytes(self, row: int) -> NDArray[np.uint8]:
         tag = self._tags[row]
         return self.raw[row, np.argsort(byte_positions(tag)[: 2 * tag.width])]
 
     def _patterns(self, rows: NDArray[np.intp]) -> NDArray[np.uint64]:
-        patterns: NDArray[np.uint64] = self.raw.view("<u8")[rows, 0] & self._masks[rows]
+        patterns: NDArray[np.uint64] = self._seen_as("uint64")[rows] & self._masks[rows]
         return patterns

@@ -3,9 +3,10 @@
 pymodbus builds the frames. Replies are checked here, because its client takes a malformed one for silence.
 """
 
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cached_property
 from time import monotonic
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from pymodbus.framer import FramerRTU, FramerSocket
 from pymodbus.pdu import data_message
@@ -28,20 +29,22 @@ class MalformedError(Exception):
     pass
 
 
-class Read(NamedTuple):
+@dataclass(frozen=True)
+class Read:
     unit: int
     table: TableName
     address: int
     length: int
 
-    @property
+    @cached_property
     def reply_bytes(self) -> int:
         return (self.length + 7) // 8 if self.table in BIT_TABLES else 2 * self.length
 
-    @property
+    @cached_property
     def reply_start(self) -> bytes:
         return bytes((self.unit, _READS[self.table].function_code, self.reply_bytes))
 
+    @cached_property
     def message(self) -> bytes:
         return _READS[self.table](True, self.unit, address=self.address, count=self.length).to_bytes()
 
@@ -62,14 +65,13 @@ class Framing(Protocol):
 class TcpFraming:
     def __init__(self) -> None:
         self._framer = FramerSocket(False, None)
-        self._message = cache(Read.message)
         self._transaction = 0
         self._abandoned: set[int] = set()
 
     def request(self, read: Read) -> bytes:
         self._transaction = self._framer.next_transaction_id(self._transaction)
         self._abandoned.discard(self._transaction)
-        return self._framer.intern_encode(self._message(read), self._transaction)
+        return self._framer.intern_encode(read.message, self._transaction)
 
     def take_reply(self, received: bytearray) -> bytes | None:
         while len(received) >= 6:
@@ -105,7 +107,7 @@ class RtuFraming:
 
     def request(self, read: Read) -> bytes:
         self._expected = read.reply_start
-        return self._framer.intern_encode(read.message(), 0)
+        return self._framer.intern_encode(read.message, 0)
 
     def take_reply(self, received: bytearray) -> bytes | None:
         while len(received) >= 5:
@@ -133,5 +135,5 @@ class RtuFraming:
         self._owed = {start: (owed, until) for start, (owed, until) in self._owed.items() if until > now}
         if self._owed.get(read.reply_start, (read,))[0] == read:
             return None
-        others = (read._replace(length=length) for length in range(1, 126))
-        return next((other for other in others if other.reply_start not in self._owed), read._replace(length=1))
+        others = (replace(read, length=length) for length in range(1, 126))
+        return next((other for other in others if other.reply_start not in self._owed), replace(read, length=1))

@@ -42,7 +42,7 @@ class RefusalError(Exception):
         self.code = code
 
 
-class Link(asyncio.Protocol):
+class Link(asyncio.BufferedProtocol):
     def __init__(self, settings: ModbusSettings) -> None:
         self._settings = settings
         self._endpoint = Endpoint.parse(settings.endpoint)
@@ -52,7 +52,9 @@ class Link(asyncio.Protocol):
         self._gap_s = max(settings.request_gap_s, max(3.5 * self._character_s, 0.00175) if serial else 0.0)
         self._loop = asyncio.get_running_loop()
         self._transport: asyncio.Transport | None = None
+        self._inbox = memoryview(bytearray(1024))
         self._received = bytearray()
+        self._timer: asyncio.TimerHandle | None = None
         self._reply: asyncio.Future[bytes] | None = None
         self.fault = ""  # why it closed
 
@@ -77,6 +79,8 @@ class Link(asyncio.Protocol):
 
     def close(self, why: str = "closed") -> None:
         self.fault = self.fault or why
+        if self._timer:
+            self._timer.cancel()
         if self._transport:
             self._transport.abort()
             self._transport = None
@@ -98,19 +102,21 @@ class Link(asyncio.Protocol):
         self._reply = self._loop.create_future()
         self._transport.write(self._framing.request(read))
         patience = self._settings.reply_timeout_s + (13 + read.reply_bytes) * self._character_s
-        timer = self._loop.call_later(patience, self._time_out, read)
-        try:
-            return self._data_of(await self._reply, read)
-        finally:
-            timer.cancel()
+        self._asked, self._deadline = read, self._loop.time() + patience
+        self._timer = self._timer or self._loop.call_at(self._deadline, self._check_deadline)
+        return self._data_of(await self._reply, read)
 
-    def _time_out(self, read: Read) -> None:
+    def _check_deadline(self) -> None:
+        """One timer serves many requests, since setting one for each costs more than decoding its reply."""
+        self._timer = None
         if not self._reply or self._reply.done():
             return
-        self._framing.give_up(read)
-        if self._received:
+        if self._loop.time() < self._deadline:
+            self._timer = self._loop.call_at(self._deadline, self._check_deadline)
+        elif self._received:
             self._reject("it was cut short")
         else:
+            self._framing.give_up(self._asked)
             self._reply.set_exception(SilenceError(f"no answer within {self._settings.reply_timeout_s:g} s"))
 
     def _data_of(self, reply: bytes, read: Read) -> bytes:
@@ -127,7 +133,13 @@ class Link(asyncio.Protocol):
         advice = "baud, parity and the wiring" if self._character_s else "the port, and tcp:// against rtu+tcp://"
         self.close(f"malformed reply from {self._settings.endpoint}: {why}. Check {advice}")
 
-    def data_received(self, data: bytes) -> None:
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._inbox
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self.data_received(self._inbox[:nbytes])
+
+    def data_received(self, data: bytes | memoryview) -> None:
         self._received += data
         try:
             while (reply := self._framing.take_reply(self._received)) is not None:

@@ -16,12 +16,12 @@ from cmr_agent.adapters.modbus.frozen import FrozenCheck
 from cmr_agent.adapters.modbus.link import Link, LinkError
 from cmr_agent.adapters.modbus.unit import Backoff, Unit
 from cmr_agent.adapters.source import Reading
-from cmr_agent.config.modbus import Endpoint, ModbusSettings
+from cmr_agent.config.modbus import BIT_TABLES, Endpoint, ModbusSettings
 from cmr_agent.domain.errors import UserError
 from cmr_agent.domain.samples import Batch, Quality
 from cmr_agent.domain.slots import slot_at, slot_time
 from cmr_agent.domain.status import LinkState, SourceStatus
-from cmr_agent.domain.time import SECOND, Clock, Nanos, nanos
+from cmr_agent.domain.time import SECOND, Clock, nanos
 
 log = structlog.get_logger()
 
@@ -45,6 +45,7 @@ class ModbusSource:
         self._name, self._settings, self._clock = name, settings, clock
         self.tags = tuple(settings.tags)
         self.period = poll_period(settings, periods)
+        self._period_s = float(self.period)
         self.max_age = np.full(len(self.tags), nanos(self.period * _POLLS_A_VALUE_STANDS), np.int64)
         self._too_fast = [tag for tag in self.tags if periods.get(tag, self.period) < self.period]
         tags = list(settings.tags.values())
@@ -53,10 +54,11 @@ class ModbusSource:
             rows_of_unit[tag.unit].append(row)
         self._units = [Unit(tags, rows, settings) for rows in rows_of_unit.values()]
         self._decoder = Decoder(tags)
-        self._frozen = FrozenCheck(self.tags, tags, float(self.period))
+        self._frozen = FrozenCheck(self.tags, tags, self._period_s)
         self._link: Link | None = None
         self._backoff = Backoff(0.25, 5.0)
         self._state, self._since, self._detail = LinkState.CONNECTING, clock(), ""
+        self._fresh = np.zeros(len(tags), np.bool_)  # the tags that the latest poll read
         self._problems: dict[int, str] = {}
         self._samples = self._lost = self._connections = 0
         self._answered = False  # on the present connection
@@ -90,7 +92,7 @@ class ModbusSource:
             self._disconnect()
 
     async def probe(self) -> list[Reading]:
-        fresh = np.zeros(len(self.tags), np.bool_)
+        fresh = self._fresh = np.zeros(len(self.tags), np.bool_)
         try:
             link = self._link = await Link(self._settings).open()
             await self._read_every_unit(link, fresh)  # the first round also finds the holes
@@ -104,7 +106,7 @@ class ModbusSource:
         if all(unit.silent for unit in self._units):
             raise UserError(f"sources.{self._name}: {self._silence()}.")
         values, quality, problems = self._judge(fresh)
-        rate_hz = 1 / max(float(self.period), took_s)
+        rate_hz = 1 / max(self._period_s, took_s)
         return [
             Reading(
                 tag,
@@ -116,10 +118,13 @@ class ModbusSource:
             for row, tag in enumerate(self.tags)
         ]
 
-    def under_every_order(self, tag: str) -> tuple[str, dict[str, float]]:
-        """A tag's raw words as last read, and its value under each byte order."""
-        row = self.tags.index(tag)
-        return self._decoder.words(row), self._decoder.under_every_order(row)
+    def under_every_order(self) -> dict[str, tuple[str, dict[str, float]]]:
+        """For each register that was last read: its raw words, and its value under each byte order."""
+        return {
+            tag: (self._decoder.words(row), self._decoder.under_every_order(row))
+            for row, tag in enumerate(self.tags)
+            if self._fresh[row] and self._settings.tags[tag].table not in BIT_TABLES
+        }
 
     async def _read_every_unit(self, link: Link, fresh: NDArray[np.bool_], only_working: bool = False) -> None:
         for unit in self._units:
@@ -127,27 +132,31 @@ class ModbusSource:
                 await unit.poll(link, self._decoder.raw, fresh, math.inf)
 
     async def _next_slot(self, slot: int) -> int:
-        await asyncio.sleep(0)  # polls that are always behind must not starve the loop
-        while (wait := slot_time(slot + 1, self.period) - self._clock()) > 0:
-            await asyncio.sleep(wait / SECOND)
-        return max(slot_at(self._clock(), self.period), slot + 1)
+        if self._problems:
+            await asyncio.sleep(0)  # a poll that asks nothing never yields to the loop
+        due = slot_time(slot + 1, self.period)
+        while (now := self._clock()) < due:
+            await asyncio.sleep((due - now) / SECOND)
+        return slot_at(now, self.period)
 
     async def _poll(self, slot: int, elapsed_slots: int) -> Batch:
-        fresh = np.zeros(len(self.tags), np.bool_)
+        fresh = self._fresh = np.zeros(len(self.tags), np.bool_)
         if self._backoff.due:
             try:
                 await self._read_due_units(await self._connected(), fresh)
             except LinkError as error:
                 self._lose_link(str(error))
         values, quality, problems = self._judge(fresh)
-        problems |= self._frozen.apply(values, quality, float(elapsed_slots * self.period))
-        self._note(problems, int(np.count_nonzero(fresh)))
-        values[quality >= Quality.BAD] = np.nan
-        # A tag that merely missed this poll gets no sample, so that its last value stands.
-        rows = np.flatnonzero(quality != Quality.MISSING)
+        problems |= self._frozen.apply(values, quality, elapsed_slots * self._period_s)
+        rows, read = np.arange(len(fresh), dtype=np.int32), int(np.count_nonzero(fresh))
+        self._note(problems, read)
+        if problems or read < len(fresh):
+            values[quality >= Quality.BAD] = np.nan
+            # A tag that merely missed this poll gets no sample, so that its last value stands.
+            kept = quality != Quality.MISSING
+            rows, values, quality = rows[kept], values[kept], quality[kept]
         times = np.full(len(rows), slot_time(slot, self.period), np.int64)
-        complete_until: Nanos = slot_time(slot + 1, self.period) - 1
-        return Batch(rows.astype(np.int32), times, values[rows], quality[rows], complete_until)
+        return Batch(rows, times, values, quality, complete_until=slot_time(slot + 1, self.period) - 1)
 
     async def _connected(self) -> Link:
         if self._link is None or self._link.fault:
@@ -156,7 +165,7 @@ class ModbusSource:
 
     async def _read_due_units(self, link: Link, fresh: NDArray[np.bool_]) -> None:
         """The working units first, then one failing unit at most, because each may cost a timeout."""
-        deadline = monotonic() + max(float(self.period) / 2, self._settings.reply_timeout_s / 2)
+        deadline = monotonic() + max(self._period_s / 2, self._settings.reply_timeout_s / 2)
         working = [unit for unit in self._units if not unit.backoff.lasting]
         all_silent = all(unit.silent for unit in self._units)  # then the link's own back-off sets the pace
         due = [unit for unit in self._units if unit.backoff.lasting and (all_silent or unit.backoff.due)]
@@ -170,6 +179,8 @@ class ModbusSource:
 
     def _judge(self, fresh: NDArray[np.bool_]) -> tuple[NDArray[np.float64], NDArray[np.uint8], dict[int, str]]:
         values, valid = self._decoder.decode()
+        if np.count_nonzero(fresh & valid) == len(fresh):
+            return values, np.zeros(len(fresh), np.uint8), {}
         problems = {row: self._decoder.why_invalid(row, values[row]) for row in np.flatnonzero(fresh & ~valid).tolist()}
         for unit in self._units:
             for block in unit.refused:
@@ -183,7 +194,7 @@ class ModbusSource:
         return values, quality, problems
 
     def _note(self, problems: dict[int, str], samples: int) -> None:
-        if self._state is LinkState.CONNECTED and (new := sorted(problems.keys() - self._problems.keys())):
+        if problems and self._state is LinkState.CONNECTED and (new := sorted(problems.keys() - self._problems.keys())):
             tags = [self.tags[row] for row in new[:10]]
             log.warning("tags give no value", source=self._name, tags=tags, count=len(new), reason=problems[new[0]])
         self._problems = problems
@@ -223,7 +234,7 @@ class ModbusSource:
         )
 
     def _warnings(self) -> tuple[str, ...]:
-        every = f"every {float(self.period):g} s"
+        every = f"every {self._period_s:g} s"
         warnings = []
         if self._too_fast:
             warnings.append(f"{self._too_fast[0]} is polled {every}, which is slower than its stage; see poll_s")
