@@ -93,5 +93,5 @@ def test_the_membrane_follows_the_daily_cycle():
 
 
 def test_a_fault_on_the_wrong_kind_of_tag_is_refused():
-    with pytest.raises(UserError, match="Choose from P101, P201, P301"):
+    with pytest.raises(UserError, match="one of P101, P201, P301"):
         Fault(FaultKind.WORN_PUMP, "FIT301")

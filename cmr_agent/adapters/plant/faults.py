@@ -1,6 +1,8 @@
 """What can go wrong in the simulated plant."""
 
 import math
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -8,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cmr_agent.adapters.plant.layout import SENSORS
+from cmr_agent.config.suggest import closest
 from cmr_agent.domain.errors import UserError
 
 
@@ -46,7 +49,7 @@ class Fault:
 
     def __post_init__(self) -> None:
         if self.tag not in TARGETS[self.kind]:
-            raise UserError(f"{self.kind} does not apply to {self.tag}. Choose from {', '.join(TARGETS[self.kind])}.")
+            raise UserError(f"Write {self.kind}:TAG with one of {', '.join(TARGETS[self.kind])}.")
         lowest = -1 if self.kind == FaultKind.SENSOR_OFFSET else 0
         if not lowest <= self.size <= 1:
             raise UserError(f"The size of {self.kind} is a share from {lowest} to 1, such as 0.1 for 10%.")
@@ -59,6 +62,24 @@ class Fault:
     def severity(self, seconds: NDArray[np.int64]) -> NDArray[np.float64]:
         grown = np.clip((seconds - self.start_s) / self.ramp_s, 0, 1) if self.ramp_s else 1.0
         return np.where(self.active(seconds), self.size * grown, 0.0)
+
+
+def parse_fault(text: str, duration: Callable[[str], float]) -> Fault:
+    """From the likes of "worn_pump:P301,start=10m,size=0.1,ramp=2h"."""
+    head, *details = (part.strip() for part in text.split(","))
+    kind, _, tag = head.partition(":")
+    if kind not in TARGETS:
+        raise UserError(f"{kind!r} is not a kind of fault. {closest(kind, TARGETS)}")
+    numbers = {}
+    for detail in details:
+        key, _, value = detail.partition("=")
+        if key in ("start", "end", "ramp"):
+            numbers[f"{key}_s"] = duration(value)
+        elif key == "size" and re.fullmatch(r"-?\d*\.?\d+", value):
+            numbers[key] = float(value)
+        else:
+            raise UserError(f"{detail!r} is not part of a fault. Write it like start=10m, end=1h, ramp=2d or size=0.1.")
+    return Fault(FaultKind(kind), tag, **numbers)
 
 
 # Faults that keep every sensor within its healthy range, each with the stage that should notice.
