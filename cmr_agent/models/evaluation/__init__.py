@@ -1,0 +1,1 @@
+"""Compares detectors on labelled data. Only `judge` ever sees a label."""
