@@ -35,6 +35,25 @@ def _node(text: str) -> str:
     return text
 
 
+def endpoint_address(endpoint: str) -> str:
+    try:
+        url = urlsplit(endpoint)
+        usable = url.scheme == "opc.tcp" and url.hostname and url.port != 0
+    except ValueError:
+        usable = False
+    if not usable:
+        raise ValueError('give an address such as "opc.tcp://192.0.2.10:4840"')
+    if "@" in url.netloc:
+        raise ValueError("keep the login out of the address: set username and password")
+    return endpoint if url.port else url._replace(netloc=f"{url.netloc.rstrip(':')}:{_STANDARD_PORT}").geturl()
+
+
+def require_pairs(table: Table, *pairs: tuple[str, str]) -> None:
+    for one, other in pairs:
+        if (getattr(table, one) is None) != (getattr(table, other) is None):
+            raise ValueError(f"{one} and {other} go together; set both or neither")
+
+
 Node = Annotated[str, AfterValidator(_node)]
 
 
@@ -91,25 +110,11 @@ class OpcUaSettings(Table):
     def _with_tag_file(cls, data: Any, info: ValidationInfo) -> Any:
         return with_tag_file(data, info)
 
-    @field_validator("endpoint")
-    @classmethod
-    def _host_and_port(cls, endpoint: str) -> str:
-        try:
-            url = urlsplit(endpoint)
-            usable = url.scheme == "opc.tcp" and url.hostname and url.port != 0
-        except ValueError:
-            usable = False
-        if not usable:
-            raise ValueError('give an address such as "opc.tcp://192.0.2.10:4840"')
-        if "@" in url.netloc:
-            raise ValueError("keep the login out of the address: set username and password")
-        return endpoint if url.port else url._replace(netloc=f"{url.netloc.rstrip(':')}:{_STANDARD_PORT}").geturl()
+    _address = field_validator("endpoint")(endpoint_address)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        for one, other in (("certificate", "key"), ("username", "password"), ("user_certificate", "user_key")):
-            if (getattr(self, one) is None) != (getattr(self, other) is None):
-                raise ValueError(f"{one} and {other} go together; set both or neither")
+        require_pairs(self, ("certificate", "key"), ("username", "password"), ("user_certificate", "user_key"))
         if self.username and self.user_certificate:
             raise ValueError("log in with username or with user_certificate, not both")
         if self.security == "none" and (self.policy or self.certificate):

@@ -40,6 +40,21 @@ def alternative_names(certificate: x509.Certificate, kind: type[x509.GeneralName
     return [str(name.value) for name in names if isinstance(name, kind)]
 
 
+def describe(certificate: x509.Certificate) -> dict[str, str]:
+    return {
+        "Subject": certificate.subject.rfc4514_string(),
+        "Issuer": "itself" if certificate.issuer == certificate.subject else certificate.issuer.rfc4514_string(),
+        "Application": ", ".join(alternative_names(certificate, x509.UniformResourceIdentifier)),
+        "Hosts": ", ".join(_hosts(certificate)),
+        "Valid until": f"{certificate.not_valid_after_utc:%Y-%m-%d}",
+        "Thumbprint": thumbprint(certificate),
+    }
+
+
+def _hosts(certificate: x509.Certificate) -> list[str]:
+    return alternative_names(certificate, x509.DNSName) + alternative_names(certificate, x509.IPAddress)
+
+
 def split_chain(der: bytes) -> list[x509.Certificate]:
     """A server sends its certificate with its issuers' behind it."""
     chain = []
@@ -164,6 +179,10 @@ class TrustFolder:
     def certificates(self) -> dict[Path, x509.Certificate]:
         return {path: read_certificate(path) for path in self._files(".der", ".pem", ".crt", ".cer")}
 
+    def find(self, wanted: str) -> list[Path]:
+        """By thumbprint."""
+        return [path for path, certificate in self.certificates().items() if thumbprint(certificate) == wanted]
+
     def add(self, certificate: x509.Certificate) -> Path:
         make_folder(self.path)
         path = self.path / f"{thumbprint(certificate)}.der"
@@ -221,7 +240,7 @@ def _path_to(
         path = verifier.verify(chain[0], chain[1:]).chain
     except verification.VerificationError:
         raise ValueError("does not verify against the trusted authority that it names") from None
-    hosts = alternative_names(chain[0], x509.DNSName) + alternative_names(chain[0], x509.IPAddress)
+    hosts = _hosts(chain[0])
     if host and host.lower() not in map(str.lower, hosts):
         raise ValueError(f"is for {', '.join(hosts) or 'no host'}, not for {host}")
     return path

@@ -58,7 +58,8 @@ class Values:
         if len(parts) == 1:
             return parts[0]
         records = np.frombuffer(bytearray().join(part.records.view(np.uint8).data for part in parts), RECORD)
-        arrays, first = {}, 0
+        arrays: dict[int, NDArray[Any]] = {}
+        first = 0
         for part in parts:
             arrays |= {first + row: array for row, array in part.arrays.items()}
             first += len(part.records)
@@ -204,7 +205,7 @@ def _array(data: NDArray[np.uint8], at: int, encoding: int, record: Any) -> int:
         return _TRUNCATED
     length = max(int(np.int32(_integer(data, at, 4))), 0)
     record.start, record.length = at + 4, length
-    at += 4 + length * _SIZES[record.kind]
+    at += 4 + length * int(_SIZES[record.kind])
     if at + (4 if encoding & 0x40 else 0) > len(data):
         return _TRUNCATED
     if length == 1:

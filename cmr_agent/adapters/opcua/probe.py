@@ -6,12 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from cmr_agent.adapters.opcua.decode import load_decoder
 from cmr_agent.adapters.opcua.feed import Feed
 from cmr_agent.adapters.opcua.items import Item
 from cmr_agent.adapters.opcua.nodes import KnownNamespaces
 from cmr_agent.adapters.opcua.session import connected
-from cmr_agent.adapters.opcua.stamps import load_stamping
+from cmr_agent.adapters.opcua.stamps import load_loops
 from cmr_agent.adapters.opcua.timeline import Timeline
 from cmr_agent.adapters.source import Reading
 from cmr_agent.config.opcua import OpcUaSettings
@@ -24,7 +23,7 @@ _WATCH = 5 * SECOND // 2  # long enough for two changes at 1 Hz
 async def probe(
     settings: OpcUaSettings, items: list[Item], known: KnownNamespaces, state_dir: Path, clock: Clock
 ) -> list[Reading]:
-    await asyncio.to_thread(lambda: (load_decoder(), load_stamping()))
+    await asyncio.to_thread(load_loops)
     timeline, batches = Timeline(settings, items), []
     async with connected(settings, state_dir, clock) as session:
         feed = Feed(session, items, known)

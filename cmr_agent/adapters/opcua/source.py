@@ -15,7 +15,6 @@ from asyncua import ua
 from numpy.typing import NDArray
 
 from cmr_agent.adapters.opcua import services
-from cmr_agent.adapters.opcua.decode import load_decoder
 from cmr_agent.adapters.opcua.errors import ContinuityLost, explain
 from cmr_agent.adapters.opcua.feed import Feed, some
 from cmr_agent.adapters.opcua.history import History
@@ -24,7 +23,7 @@ from cmr_agent.adapters.opcua.nodes import KnownNamespaces
 from cmr_agent.adapters.opcua.probe import probe
 from cmr_agent.adapters.opcua.security import LoginRefused
 from cmr_agent.adapters.opcua.session import Session
-from cmr_agent.adapters.opcua.stamps import load_stamping
+from cmr_agent.adapters.opcua.stamps import load_loops
 from cmr_agent.adapters.opcua.timeline import Timeline
 from cmr_agent.adapters.source import Reading
 from cmr_agent.config.opcua import OpcUaSettings
@@ -92,7 +91,7 @@ class OpcUaSource:
         )
 
     async def batches(self) -> AsyncGenerator[Batch, None]:
-        await asyncio.to_thread(lambda: (load_decoder(), load_stamping()))
+        await asyncio.to_thread(load_loops)
         queue: asyncio.Queue[Batch] = asyncio.Queue()
         supervisor = asyncio.create_task(self._supervise(queue))
         try:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cmr_agent.adapters.opcua.compiled import compiled
-from cmr_agent.adapters.opcua.decode import NO_TIME, RECORD
+from cmr_agent.adapters.opcua.decode import NO_TIME, RECORD, load_decoder
 from cmr_agent.domain.samples import Quality
 
 _GOOD, _UNCERTAIN, _BAD, _MISSING = (int(Quality[name]) for name in ("GOOD", "UNCERTAIN", "BAD", "MISSING"))
@@ -124,7 +124,8 @@ def place(
     return tags[:size], times[:size], values[:size], qualities[:size], lost
 
 
-def load_stamping() -> None:
+def load_loops() -> None:
     """Compiles the loops or reads them from the cache, which is too slow for the event loop."""
+    load_decoder()
     records, items = np.zeros(0, RECORD), np.zeros(0, STATE)
     place(records, align(records, items, 0, 0, 0, 0), items, 0, 0)
