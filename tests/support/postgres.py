@@ -27,7 +27,7 @@ class Postgres:
 
     def __init__(self, **settings):
         self.port = free_port()
-        self.url = self.url_of("postgres")
+        self.url = f"postgresql://cmr@127.0.0.1:{self.port}/postgres"
         self._programs = binaries()
         self._settings = {"fsync": "off", "shared_buffers": "32MB", "max_connections": 100} | settings
         self._folder = Path(tempfile.mkdtemp(prefix="cmr-postgres-"))
@@ -40,9 +40,6 @@ class Postgres:
         options = ["-D", "data", "-U", "cmr", "-A", "trust", "-E", "UTF8", "--locale=C.UTF-8", "--no-sync"]
         command = [self._programs / "initdb", *options]
         subprocess.run(command, cwd=self._folder, check=True, capture_output=True, **self._identity)
-
-    def url_of(self, database):
-        return f"postgresql://cmr@127.0.0.1:{self.port}/{database}"
 
     @property
     def pid(self):
@@ -70,11 +67,11 @@ class Postgres:
         return psycopg.connect(url or self.url, autocommit=True, connect_timeout=30)
 
     def new_database(self):
-        """Returns its URL."""
+        """Returns its URL. It is a schema, which takes far fewer files than a database and looks the same."""
         name = f"test_{secrets.token_hex(6)}"
         with self.connect() as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return self.url_of(name)
+            connection.execute(f"CREATE SCHEMA {name}")
+        return f"{self.url}?options=-csearch_path%3D{name}"
 
     def remove(self):
         self.stop(crash=True)

@@ -27,7 +27,7 @@ MOST_VALUES = 2**18
 _SUMMARISED_FROM = 8 * SUMMARY_PARTS
 _STATES = (StageState.MONITORING, StageState.UNFAMILIAR, StageState.DEGRADED)
 # The rows of a score series that come before the tables, which have a row per tag each.
-SCORE_ROWS = ("score", "threshold", "alarm", "unfamiliar", "degraded")
+SCORE_ROWS = ("score", "threshold", "alarm", "unfamiliar", "degraded", "model_version")
 SCORE_TABLES = ("shares", "observed", "expected", "band")
 
 
@@ -50,7 +50,8 @@ class Series:
     def of_scores(cls, record: StageScores) -> "Series":
         scores = record.scores
         degraded = [state is StageState.DEGRADED for state in record.states]
-        rows = [scores.score, np.full(len(scores), record.threshold), record.alarm, scores.unfamiliar, degraded]
+        threshold, version = (np.full(len(scores), value) for value in (record.threshold, record.model_version))
+        rows = [scores.score, threshold, record.alarm, scores.unfamiliar, degraded, version]
         tables = [getattr(scores, name).T for name in SCORE_TABLES]
         return cls._of(record.tags, scores.time, np.vstack([np.array(rows, np.float32), *tables]))
 

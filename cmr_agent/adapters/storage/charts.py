@@ -43,6 +43,7 @@ class ScoreChart:
     alarm: NDArray[np.bool_]  # in any window
     unfamiliar: NDArray[np.bool_]
     degraded: NDArray[np.bool_]
+    model_version: NDArray[np.float64]  # the highest
     shares: NDArray[np.float64]
     observed: NDArray[np.float64]
     expected: NDArray[np.float64]
@@ -118,10 +119,10 @@ def score_chart(found: Sequence[Block], stage: str, start: Nanos, end: Nanos, bu
         add(summary)
     for record in shelf.scores(detailed, stage, start, end):
         add(Series.of_scores(record))
-    score, threshold, alarm, unfamiliar, degraded = chart.high[:head]
+    score, threshold, alarm, unfamiliar, degraded, version = chart.high[:head]
     means = chart.mean()[head:].reshape(len(places), tables, len(chart.time)).transpose(1, 0, 2)
     flags = alarm > 0, unfamiliar > 0, degraded > 0
-    return ScoreChart(tuple(places), chart.time, chart.width, score, threshold, *flags, *means)
+    return ScoreChart(tuple(places), chart.time, chart.width, score, threshold, *flags, version, *means)
 
 
 def _summaries(found: Sequence[Block], start: Nanos, end: Nanos, width: Nanos, rest: list[Block]) -> Iterator[Series]:

@@ -3,7 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,7 @@ _POSTGRES_DEFAULTS = {
     "keepalives_count": "3",
     "tcp_user_timeout": "20000",
 }
+_SPARE_PAGES = 16_384
 
 
 class StorageError(UserError):
@@ -74,6 +75,18 @@ class Store:
             raise StorageError(f"Cannot use {self.place}: {words[0].rstrip('.')}.") from None
         except Damaged as error:
             raise StorageError(f"A block in {self.place} is unreadable ({error}). Restore a backup.") from None
+
+    def shrink(self) -> Iterator[None]:
+        """Gives SQLite's free pages back to the disk, a few at a time. It keeps some, as it will need them again."""
+        while self.path:
+            with self.reading() as connection:
+                if connection.exec_driver_sql("PRAGMA freelist_count").scalar_one() <= _SPARE_PAGES:
+                    return
+                if not connection.exec_driver_sql("PRAGMA auto_vacuum").scalar_one():
+                    return
+            with self.explained(), closing(self.engine.raw_connection()) as raw:
+                raw.executescript("PRAGMA incremental_vacuum(1000)")  # `execute` would stop after one page
+            yield
 
     def close(self) -> None:
         self.engine.dispose()

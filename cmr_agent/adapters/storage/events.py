@@ -20,7 +20,9 @@ Event: TypeAlias = JournalEntry | Mark | ModelEvent
 EVENT_TYPES: dict[str, type[Event]] = {"entry": JournalEntry, "mark": Mark, "model_event": ModelEvent}
 
 T = TypeVar("T")
-OPEN_STATES = [state for state in AlarmState if state is not AlarmState.NORMAL]
+OPEN = alarm_rows.c.state.in_([state for state in AlarmState if state is not AlarmState.NORMAL])
+# A fleet console keeps this one kind of alarm, and each gateway keeps the rest.
+KEPT_BY_CONSOLE = alarm_rows.c.kind == AlarmKind.GATEWAY_SILENT
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,14 +83,16 @@ def write(connection: Connection, gateway: str, events: Sequence[Event]) -> None
                 rows[model_events].append(row | details)
     for table, new in rows.items():
         insert_new(connection, table, new)
-    if alarms:
-        latest = [_alarm_row(gateway, alarm) for alarm in alarms.values()]
+    write_alarms(connection, [_alarm_row(gateway, alarm) for alarm in alarms.values()])
+
+
+def write_alarms(connection: Connection, rows: list[dict[str, Any]]) -> None:
+    if rows:
         insert = upsert(connection, alarm_rows)
-        changes = {name: insert.excluded[name] for name in latest[0]}
+        changes = {name: insert.excluded[name] for name in rows[0]}
         newer = insert.excluded.revision > alarm_rows.c.revision
-        connection.execute(
-            insert.on_conflict_do_update(index_elements=["gateway", "id"], set_=changes, where=newer), latest
-        )
+        statement = insert.on_conflict_do_update(index_elements=["gateway", "id"], set_=changes, where=newer)
+        connection.execute(statement, rows)
 
 
 def alarms(connection: Connection, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Alarm]:
@@ -124,12 +128,12 @@ def page(
     if wanted.text:
         searched = (row.text, row.reason, row.stage, row.username)
         conditions.append(or_(*(column.icontains(wanted.text, autoescape=True) for column in searched)))
-    query = select(row.time_ns, row.serial, row.body).where(*conditions, _before(before))
+    query = select(row.time_ns, row.serial, row.gateway, row.body).where(*conditions, _before(before))
     rows = connection.execute(query.order_by(row.time_ns.desc(), row.serial.desc()).limit(limit + 1)).all()
     shown = rows[:limit]
     cursor = f"{shown[-1].time_ns}_{shown[-1].serial}" if shown and len(rows) > limit else None
     total = connection.execute(select(func.count()).where(*conditions)).scalar_one() if counted else 0
-    return Page([decode(JournalEntry, each.body) for each in shown], total, cursor)
+    return Page([_entry(each.gateway, each.body) for each in shown], total, cursor)
 
 
 def announcements(connection: Connection, gateway: str | None, start: Nanos, end: Nanos) -> list[Announcement]:
@@ -160,6 +164,14 @@ def _before(cursor: str | None) -> ColumnElement[bool]:
     except ValueError:
         raise UserError(f"{cursor!r} is not a place in the journal. Start again from the first page.") from None
     return tuple_(journal_rows.c.time_ns, journal_rows.c.serial) < (time, serial)
+
+
+def _entry(gateway: str, body: bytes) -> JournalEntry:
+    """The row has the gateway's present name, and the body the one that it had then."""
+    entry = decode(JournalEntry, body)
+    if entry.gateway == gateway:
+        return entry
+    return replace(entry, gateway=gateway, alarm=entry.alarm and replace(entry.alarm, gateway=gateway))
 
 
 def _entry_row(entry: JournalEntry) -> dict[str, Any]:

@@ -1,12 +1,15 @@
 """Moves what the journal has spooled to the database, and looks after both."""
 
+import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import structlog
+from sqlalchemy import select
 
+from cmr_agent.adapters.storage import events
 from cmr_agent.adapters.storage.compaction import compact
 from cmr_agent.adapters.storage.database import Database
 from cmr_agent.adapters.storage.engines import StorageError
@@ -14,8 +17,10 @@ from cmr_agent.adapters.storage.journal import Journal
 from cmr_agent.adapters.storage.journal_tables import FRAGMENTS
 from cmr_agent.adapters.storage.retention import MB, Retention
 from cmr_agent.adapters.storage.spool import SEAL_BYTES
+from cmr_agent.adapters.storage.tables import alarm_rows
+from cmr_agent.domain.alarm_book import AlarmBook
 from cmr_agent.domain.status import StorageStatus
-from cmr_agent.domain.time import Clock
+from cmr_agent.domain.time import Clock, Nanos
 
 _TICK_S = 0.25
 _RETRY_S = 1.0
@@ -32,10 +37,24 @@ def forward(journal: Journal, database: Database, only_events: bool = False) -> 
     """Sends one parcel, or returns False if there is none. A crash between the two steps sends it again, harmlessly."""
     if parcel := journal.spool.next_parcel(only_events):
         with journal.store.explained():
-            events = parcel.events()
-        database.store(journal.gateway, events, parcel.blocks)
+            new_events = parcel.events()
+        database.store(journal.gateway, new_events, parcel.blocks)
         journal.spool.remove(parcel)
     return bool(parcel)
+
+
+def close_orphans(journal: Journal, database: Database, now: Nanos) -> None:
+    """If a journal is lost, the alarms that it had open would stand in the database for ever."""
+    with database.reading() as connection:
+        own = alarm_rows.c.gateway == journal.gateway
+        standing = events.alarms(connection, own, events.OPEN, ~events.KEPT_BY_CONSOLE)
+    with journal.store.reading() as connection:
+        known = set(connection.scalars(select(alarm_rows.c.id)))
+    for alarm in standing:
+        if alarm.id not in known:
+            book = AlarmBook(journal.gateway, lambda: secrets.token_hex(8), [alarm])
+            book.close(lambda _: True, "The gateway's journal no longer has it", None, now)
+            journal.commit(book.drain())
 
 
 class Forwarder:
@@ -45,6 +64,7 @@ class Forwarder:
         self.retention = retention
         self._journal, self._database, self._clock = journal, retention.database, clock
         self._stopping = threading.Event()
+        self._reconciled = False
         self._faults: dict[str, str] = {}
         self._totals = (0, 0)
         self._sealed_at = self._answered_at = time.monotonic()
@@ -126,6 +146,9 @@ class Forwarder:
                 sent = True
         if sent:
             self._answered_at = time.monotonic()
+        elif not self._reconciled:
+            close_orphans(self._journal, self._database, self._clock())
+            self._reconciled = True
         if not self._keep_up() and not sent:
             committed.wait(_RETRY_S)
 
@@ -147,6 +170,8 @@ class Forwarder:
             used = time.thread_time()
             yield from self.retention.sweep(self._clock())
             self._journal.prune()
+            yield from self._database.shrink()
+            yield from self._journal.store.shrink()
             # A sweep looks at every block, so a large database gets one less often.
             self._sweep_due = time.monotonic() + (time.thread_time() - used) / _UPKEEP_SHARE
         yield from compact(self._database, self._journal.gateway)

@@ -105,7 +105,7 @@ class Journal:
         """Oldest first."""
         with self.store.reading() as connection:
             own = alarm_rows.c.gateway == self.gateway
-            return events.alarms(connection, own, alarm_rows.c.state.in_(events.OPEN_STATES))[::-1]
+            return events.alarms(connection, own, events.OPEN, ~events.KEPT_BY_CONSOLE)[::-1]
 
     def outages(self) -> list[Outage]:
         return from_json(list[Outage], self._read(_OUTAGES) or b"[]")

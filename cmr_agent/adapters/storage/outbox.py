@@ -32,6 +32,12 @@ class Outbox:
     def __init__(self, store: Store) -> None:
         self._store = store
 
+    def add(self, messages: Sequence[tuple[str, JournalEntry]]) -> None:
+        """For entries that are not this journal's."""
+        if messages:
+            with self._store.writing() as connection:
+                add(connection, messages)
+
     def due(self, now: Nanos, limit: int = 50) -> list[Delivery]:
         """Oldest first. A target's later messages wait behind one that is postponed, so they stay in order."""
         row = deliveries.c

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from typing import Self
 
 from cmr_agent.adapters.storage import imports, tables
@@ -64,9 +65,9 @@ class Storage:
     def tidy(self) -> None:
         """Applies retention and merges small blocks now, as a started storage does by itself."""
         self.flush()
-        for _ in self._forwarder.retention.sweep(self._clock()):
-            pass
-        for _ in compact(self.database, self.gateway):
+        sweep = self._forwarder.retention.sweep(self._clock())
+        shrinking = self.database.shrink(), self.journal.store.shrink()
+        for _ in chain(sweep, compact(self.database, self.gateway), *shrinking):
             pass
 
     def close(self) -> None:
