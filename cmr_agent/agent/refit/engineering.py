@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from cmr_agent.adapters.model_store import ModelStore, Request
 from cmr_agent.agent.calibration import read_version, version_event
 from cmr_agent.agent.ids import new_id
-from cmr_agent.agent.operating import checked_text as checked_text
+from cmr_agent.agent.operating import checked_text
 from cmr_agent.agent.refit.agenda import Agenda, Job
 from cmr_agent.config.schema import Config
 from cmr_agent.domain import commands

@@ -20,8 +20,8 @@ from cmr_agent.models.replay import WEEK_S, count_raised, replay
 _BAD_LUCK = 0.05  # how often a candidate that is just within its budget is refused
 _MOST_TIME_IN_ALARM = 0.05
 _PROBE_RUNS, _PROBE_STRIDES = 12, 12
-_CAUGHT = 0.5  # the share of a fault's windows over the threshold at which a model has caught it
-_KEPT = 0.75  # how much of the approved model's share a candidate must keep
+_CAUGHT = 0.75  # the share of a fault's windows over the threshold at which a model has caught it
+_KEPT = 0.7  # how much of the approved model's share a candidate must keep
 
 
 @dataclass(frozen=True)
