@@ -18,6 +18,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/deptry cmr_agent
 
 bench: .venv/installed-bench $(NODE_PEER)
 	$(BIN)/python -m benchmarks
@@ -33,7 +34,7 @@ bench: .venv/installed-bench $(NODE_PEER)
 	touch $@
 
 .venv/installed-%: pyproject.toml .venv/torch
-	$(BIN)/pip install -q -e '.[$*]'
+	$(BIN)/pip install -q -e '.[dask,evaluate,dev,$*]'
 	touch $@
 
 $(NODE_PEER): tests/peers/node/package.json

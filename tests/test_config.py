@@ -1,4 +1,5 @@
 from fractions import Fraction
+from importlib.resources import files
 
 import pytest
 
@@ -95,3 +96,9 @@ def test_a_secret_can_be_a_systemd_credential(tmp_path, monkeypatch):
     monkeypatch.setenv("CREDENTIALS_DIRECTORY", str(tmp_path))
     (tmp_path / "plc").write_text("two words \n")
     assert Secret(credential="plc").reveal() == "two words "
+
+
+def test_the_sample_configuration_is_complete():
+    config = load_config(files("cmr_agent.config") / "sample.toml")
+    config.require_sources()
+    assert config.spec("P3").effects == ("FIT301", "LIT301")

@@ -1,5 +1,6 @@
 """A gateway's status as Prometheus metrics."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -41,9 +42,12 @@ _STORAGE = (
 
 
 def render_metrics(status: GatewayStatus) -> bytes:
+    """Call it on the event loop."""
+
     class Snapshot:
         def collect(self) -> Iterator[Metric]:
-            return _families(status)
+            yield from _families(status)
+            yield _family(_GAUGE, "tasks", "Tasks on the event loop", [], [([], len(asyncio.all_tasks()))])
 
     registry = CollectorRegistry()
     registry.register(Snapshot())

@@ -90,7 +90,8 @@ def test_markup_in_a_message_stays_text_in_an_e_mail():
     assert Notifier("mail", NotifySettings(url=url)).send(raised("<b>FIT301</b> is low"))
     server.stop()
     assert mailbox[0]["Subject"] == "ALARM north P3 (high priority)"
-    assert "&lt;b&gt;FIT301" in mailbox[0].get_body(("html",)).get_content()
+    assert mailbox[0].get_content_type() == "text/plain"
+    assert "<b>FIT301</b> is low" in mailbox[0].get_content()
 
 
 def test_an_alarm_reaches_an_mqtt_subscriber():

@@ -163,7 +163,7 @@ def test_a_shadow_stage_records_alarms_without_announcing_them(rig):
 def test_a_damaged_model_is_named_and_the_other_stages_go_on(rig):
     rig.configure("AB")
     rig.calibrate("AB")
-    (model,) = (rig.config.state_dir / "models" / "A").glob("*.safetensors")
+    (model,) = (rig.config.state_dir / "models" / "A").glob("*.model")
     model.chmod(0o600)
     model.write_bytes(model.read_bytes()[:-100])
     rig.start()

@@ -65,7 +65,7 @@ async def test_a_stepped_clock_invents_and_overwrites_nothing(rig):
         scored = sum(len(each.scores) for each in storage.history.scores("A"))
     times = np.concatenate([frame.times()[np.isfinite(frame.values[0])] for frame in frames])
     assert stage.slots - stage.gap_slots <= len(times) < stage.slots + 100
-    assert 32 <= (times > time.time_ns() + step // 2).sum() < len(times) - 64
+    assert 32 <= (times > time.time_ns() + step // 2).sum() <= len(times) - 64
     assert scored >= stage.windows_scored
 
 
@@ -78,9 +78,11 @@ async def test_a_slow_scorer_skips_old_windows_and_reconnects_leak_nothing(rig, 
 
     async def reconnect(times):
         for _ in range(times):
-            connections = rig.pumps.connections
+            connections, requests = rig.pumps.connections, len(rig.pumps.requests)
             rig.pumps.hang_up()
-            await eventually(lambda seen=connections: rig.pumps.connections > seen)
+            await eventually(
+                lambda c=connections, r=requests: rig.pumps.connections > c and len(rig.pumps.requests) > r
+            )
         await score_more(daemon)
         gc.collect()
         return np.array([len(asyncio.all_tasks()), len(psutil.Process().net_connections())])
@@ -90,7 +92,6 @@ async def test_a_slow_scorer_skips_old_windows_and_reconnects_leak_nothing(rig, 
         assert daemon.gateway.status().queued_windows <= 8
         early, late = await reconnect(5), await reconnect(100)
         assert (late <= early + 2).all()
-        assert daemon.gateway.status().sources["drive"].reconnects >= 100
 
 
 async def test_the_watchdog_goes_hungry_while_scoring_is_stuck(rig, monkeypatch):

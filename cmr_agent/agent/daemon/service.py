@@ -5,7 +5,7 @@ import signal
 import time
 from collections import Counter
 from collections.abc import Callable, Coroutine
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -51,44 +51,46 @@ class Daemon:
         """Until `stopping` is set. A crash of any task stops the daemon, for systemd to start again."""
         config = self._config
         config.require_sources()
-        with daemon_lock(config.state_dir), Storage(config, self._clock) as storage:
+        with daemon_lock(config.state_dir), Storage(config, self._clock) as storage, ExitStack() as parts:
             try:
                 async with asyncio.TaskGroup() as tasks:
                     self.gateway = Gateway(config, storage, self._clock, tasks)
                     self.desk = Desk(self.gateway)
-                    with closing(self.gateway.scorer.worker), closing(self.gateway.recorder.worker):
-                        await self._serve(tasks)
+                    parts.callback(self.gateway.scorer.worker.close)
+                    parts.callback(self.gateway.recorder.worker.close)
+                    await self._serve(tasks, parts.enter_context(closing(self._hmi())))
             except* UserError as refusals:
                 raise refusals.exceptions[0] from None
         log.info("stopped")
 
-    async def _serve(self, tasks: asyncio.TaskGroup) -> None:
-        config, gateway, desk = self._config, self.gateway, self.desk
-        hmi = HmiServer(
-            config.hmi,
-            config.state_dir,
-            desk,
-            lambda _: gateway.storage.history,
-            recent=gateway.storage.lenient_history,
+    def _hmi(self) -> HmiServer:
+        storage = self.gateway.storage
+        return HmiServer(
+            self._config.hmi,
+            self._config.state_dir,
+            self.desk,
+            lambda _: storage.history,
+            recent=storage.lenient_history,
             health=self._health,
-            metrics=lambda: render_metrics(desk.status()),
+            metrics=lambda: render_metrics(self.desk.status()),
             clock=self._clock,
         )
-        with closing(hmi):
-            # Models first: a stage that seemed to have none would clear its standing alarms.
-            await gateway.models.refresh()
-            gateway.configure(config)
-            gateway.storage.start()
-            listening = asyncio.Event()
-            work = self._work(listening) | {"hmi": hmi.serve()}
-            running = [tasks.create_task(coroutine, name=name) for name, coroutine in work.items()]
-            await listening.wait()
-            log.info("running", gateway=config.gateway, stages=len(config.stages), hmi=hmi.url)
-            systemd.notify("READY=1")
-            self.ready.set()
-            await self.stopping.wait()
-            systemd.notify("STOPPING=1")
-            await self._drain(running)
+
+    async def _serve(self, tasks: asyncio.TaskGroup, hmi: HmiServer) -> None:
+        config, gateway, listening = self._config, self.gateway, asyncio.Event()
+        # Models first: a stage that seemed to have none would clear its standing alarms.
+        await gateway.models.refresh()
+        gateway.configure(config)
+        gateway.storage.start()
+        work = self._work(listening) | {"hmi": hmi.serve()}
+        running = {name: tasks.create_task(coroutine, name=name) for name, coroutine in work.items()}
+        await listening.wait()
+        log.info("running", gateway=config.gateway, stages=len(config.stages), hmi=hmi.url)
+        systemd.notify("READY=1")
+        self.ready.set()
+        await self.stopping.wait()
+        systemd.notify("STOPPING=1")
+        await self._drain(running)
 
     def _work(self, listening: asyncio.Event) -> dict[str, Coroutine[Any, Any, None]]:
         config, gateway, desk = self._config, self.gateway, self.desk
@@ -115,20 +117,17 @@ class Daemon:
             work["publish"] = publish(config.publish, config.state_dir, desk.status)
         return work
 
-    async def _drain(self, running: list[asyncio.Task[None]]) -> None:
-        """Sources first, then scoring, so that all that was received is scored and stored."""
-        gateway = self.gateway
+    async def _drain(self, running: dict[str, asyncio.Task[None]]) -> None:
+        """Sources first, then scoring, so that all that was sealed is scored and stored."""
+        gateway, scoring = self.gateway, running.pop("score")
         gateway.seal_now()
-        for task in running:
-            if task.get_name() != "score":
-                task.cancel()
+        for task in running.values():
+            task.cancel()
         await gateway.links.stop()
         with suppress(TimeoutError):
             await asyncio.wait_for(gateway.scorer.idle.wait(), _DRAIN_S)
-        for task in running:
-            if task.get_name() == "score":
-                task.cancel()
-        await asyncio.wait(running)
+        scoring.cancel()
+        await asyncio.wait([scoring, *running.values()])
         await gateway.recorder.commit(with_samples=True)
         await self._save_status(running=False)
 
