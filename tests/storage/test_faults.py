@@ -67,7 +67,7 @@ def test_a_crash_between_storing_and_striking_off_doubles_nothing(storage):
     storage.journal.commit([samples(0, 10), scores(range(10)), raised(3)])
     storage.journal.spool.seal()
     parcel = storage.journal.spool.next_parcel()
-    storage.database.store("north", parcel.events(), parcel.blocks)
+    storage.database.store("north", parcel.events(), parcel.blocks())
     assert_same(recorded(storage.history), [frame(0, 10)])
     storage.flush()
     counts = [sql(storage.database, f"SELECT count(*) FROM {name}") for name in ("blocks", "scores", "journal")]

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
-from sqlalchemy import URL, Connection, Row, inspect, make_url, text
+from sqlalchemy import URL, Connection, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError
 
 from cmr_agent.adapters.storage import events
@@ -61,12 +61,10 @@ class Database(Store):
         with self._available(), super().reading() as connection:
             yield connection
 
-    def store(self, gateway: str, new_events: Sequence[Event], new_blocks: Sequence[Row[Any]]) -> None:
+    def store(self, gateway: str, new_events: Sequence[Event], new_blocks: Sequence[dict[str, Any]]) -> None:
         """One transaction, which may safely be repeated."""
-        rows = [{**block._mapping, "gateway": gateway} for block in new_blocks]
+        rows = [block | {"gateway": gateway} for block in new_blocks]
         windows = [window for row in rows if row["kind"] == SCORES for window in _score_rows(row)]
-        for row in rows:
-            del row["serial"]
         with self.writing() as connection:
             events.write(connection, gateway, new_events)
             insert_new(connection, score_rows, windows)

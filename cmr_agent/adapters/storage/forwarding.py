@@ -38,7 +38,7 @@ def forward(journal: Journal, database: Database, only_events: bool = False) -> 
     if parcel := journal.spool.next_parcel(only_events):
         with journal.store.explained():
             new_events = parcel.events()
-        database.store(journal.gateway, new_events, parcel.blocks)
+        database.store(journal.gateway, new_events, parcel.blocks())
         journal.spool.remove(parcel)
     return bool(parcel)
 

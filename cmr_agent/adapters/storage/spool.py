@@ -24,10 +24,15 @@ class Parcel:
     """What goes to the database in one transaction."""
 
     event_rows: Sequence[Row[Any]]
-    blocks: Sequence[Row[Any]]
+    block_rows: Sequence[Row[Any]]
 
     def __bool__(self) -> bool:
-        return bool(self.event_rows or self.blocks)
+        return bool(self.event_rows or self.block_rows)
+
+    def blocks(self) -> list[dict[str, Any]]:
+        """Without their serials, which the database gives anew."""
+        names = spooled_blocks.c.keys()[1:]
+        return [dict(zip(names, row[1:], strict=True)) for row in self.block_rows]
 
     def events(self) -> list[Event]:
         return [events.decode(EVENT_TYPES[row.kind], row.data) for row in self.event_rows]
@@ -77,7 +82,7 @@ class Spool:
     def remove(self, parcel: Parcel) -> None:
         with self._store.writing(durable=False) as connection:
             _delete(connection, spooled_events, parcel.event_rows)
-            _delete(connection, spooled_blocks, parcel.blocks)
+            _delete(connection, spooled_blocks, parcel.block_rows)
 
     def drop(self, excess: int) -> tuple[int, int]:
         """Frees this many bytes: the oldest samples, then the oldest scores, and never an event.
