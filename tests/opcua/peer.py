@@ -3,8 +3,8 @@
 import asyncio
 import time
 from contextlib import aclosing, asynccontextmanager, suppress
-from dataclasses import replace
 from fractions import Fraction
+from itertools import groupby
 
 import numpy as np
 from asyncua import Server, ua
@@ -12,8 +12,8 @@ from asyncua import Server, ua
 from cmr_agent.adapters.opcua.source import OpcUaSource
 from cmr_agent.config.opcua import OpcUaSettings
 from cmr_agent.domain.grid import Grid
-from cmr_agent.domain.samples import Batch, Frame
-from cmr_agent.domain.slots import slot_at
+from cmr_agent.domain.samples import Batch, Frame, Quality
+from cmr_agent.domain.slots import slot_at, slot_time
 from cmr_agent.domain.time import to_datetime
 from tests.support.processes import free_port
 
@@ -43,7 +43,8 @@ class Peer:
     def __init__(self, server):
         self.server = server
         self.port = server.endpoint.port
-        self.tasks = []
+        self._counters = {}
+        self._publish_nothing_stale()
 
     @property
     def subscriptions(self):
@@ -78,15 +79,52 @@ class Peer:
     def count(self, variable, period=PERIOD, skew=lambda: 0):
         """Writes each slot's number, stamped at that slot, so a sample's value says where it belongs."""
 
+        slot = slot_at(time.time_ns(), period)
+
+        async def catch_up():
+            nonlocal slot
+            while slot <= slot_at(time.time_ns(), period):
+                slot += 1
+                await self.write(variable, float(slot - 1), at=slot_time(slot - 1, period) + skew())
+
         async def counting():
-            slot = slot_at(time.time_ns(), period)
             while True:
-                while slot <= slot_at(time.time_ns(), period):
-                    await self.write(variable, float(slot), at=int(slot * period * 10**9) + skew())
-                    slot += 1
+                await catch_up()
                 await asyncio.sleep(float(period) / 2)
 
-        self.tasks.append(asyncio.create_task(counting()))
+        self._counters[asyncio.create_task(counting())] = catch_up
+
+    def _publish_nothing_stale(self):
+        """On a busy machine the counters fall behind, and the server must not say that it has sent everything."""
+        service = self.server.iserver.subscription_service
+        create = service.create_subscription
+
+        async def create_subscription(*arguments, **options):
+            created = await create(*arguments, **options)
+            subscription = service.subscriptions[created.SubscriptionId]
+            publish = subscription.publish_results
+
+            async def publish_results(*request):
+                for catch_up in list(self._counters.values()):
+                    await catch_up()
+                return await publish(*request)
+
+            subscription.publish_results = publish_results
+            return created
+
+        service.create_subscription = create_subscription
+
+    async def clear(self):
+        """Starting a server takes a second, so tests share one."""
+        while self._counters:
+            self._counters.popitem()[0].cancel()
+        await self.forget_sessions()
+        space = self.server.iserver.aspace
+        for added in [identifier for identifier in space.keys() if identifier.NamespaceIndex]:  # noqa: SIM118
+            del space[added]
+        objects = space[ua.NodeIds.ObjectsFolder]
+        objects.references = [each for each in objects.references if not each.NodeId.NamespaceIndex]
+        objects._forget_reference_index()
 
     async def forget_sessions(self):
         for session in list(self.server.iserver._external_sessions.values()):
@@ -106,8 +144,7 @@ async def serving(port=None, prepare=None, user_manager=None):
         try:
             yield peer
         finally:
-            for task in peer.tasks:
-                task.cancel()
+            await peer.clear()
 
 
 class Collector:
@@ -153,7 +190,7 @@ class Collector:
     def frame(self, start, end=None):
         grid = Grid(self.source.tags, self.period, self.source.max_age, slot_at(start, self.period) + 1)
         for batch in self.live:
-            grid.add(replace(batch))
+            grid.add(batch)
         (frame,) = Frame.join(list(grid.seal(end or self.complete_until)))
         return frame
 
@@ -177,3 +214,14 @@ async def collecting(settings, state_dir, period=PERIOD, wait=True, clock=time.t
         task.cancel()
         with suppress(asyncio.CancelledError):
             await task
+
+
+def counts_exactly(frame, row=0):
+    """Whether each slot that has a value has its own number."""
+    known = frame.quality[row] == Quality.GOOD
+    return known.any() and (frame.values[row] == frame.first_slot + np.arange(len(frame)))[known].all()
+
+
+def runs(frame, row=0):
+    """The qualities in a row, each stretch once."""
+    return [Quality(quality) for quality, _ in groupby(frame.quality[row])]

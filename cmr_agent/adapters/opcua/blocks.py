@@ -143,12 +143,13 @@ class Blocks:
 
     def _lay(self, channel: _Channel, block: _Block, position: int, floor: Nanos) -> list[_Piece]:
         count = len(block.samples)
+        follows = position == channel.position
         channel.position, channel.heard = position + count, block.end
         first = position + self._shift(channel, _nearest_slot(block.end, channel.period) - count + 1 - position)
         unsealed, expected = slot_at(floor, channel.period) + 1, channel.next_slot
         start = max(first, unsealed, expected or 0)
         pieces = []
-        if expected is not None and (first, start) != (expected, expected):
+        if expected is not None and not (follows and first == start == expected):
             # One missing slot ends the window, even where the samples around it would meet.
             gap = max(expected, unsealed)
             start = max(start, gap + 1)

@@ -65,6 +65,11 @@ class Values:
             first += len(part.records)
         return cls(records, arrays)
 
+    def pick(self, row: int, element: int | None) -> None:
+        """Some servers send the whole array when asked for one element."""
+        if element is not None and len(array := self.arrays[row]) > max(element, 1):
+            self.records["value"][row], self.records["length"][row] = array[element], 1
+
 
 @dataclass(frozen=True, slots=True)
 class Message:

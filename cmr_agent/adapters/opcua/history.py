@@ -164,7 +164,10 @@ class History:
             return [(ua.StatusCode(error.code), b"", Values.join([]))] * len(wanted)
 
     def _samples(self, handle: int, pages: list[Values]) -> Batch:
-        records = Values.join(pages).records
+        values = Values.join(pages)
+        for row in values.arrays:
+            values.pick(row, self._items[handle].tag.element)
+        records = values.records
         stamps = np.where(records["source"] == NO_TIME, records["server"], records["source"])
         order = np.argsort(stamps, kind="stable")
         quality = qualities(records["status"], records["value"])

@@ -156,8 +156,7 @@ class _Tree:
 
     async def show(self, wanted: dict[str, dict[str, Value]]) -> None:
         for path in self._shown.keys() - wanted.keys():
-            await self._server.delete_nodes([self._node(path)], recursive=True)
-            del self._shown[path]
+            await self._remove(path)
         for path, values in wanted.items():
             if path not in self._shown:
                 await self._add(path, values)
@@ -178,6 +177,14 @@ class _Tree:
             blank = ua.Variant(ua.get_default_value(value.kind), value.kind)
             await folder.add_variable_with_id(self._node(path, name).nodeid, self._name(name), blank)
         self._shown[path] = {}
+
+    async def _remove(self, path: str) -> None:
+        """Left to find the references itself, asyncua would search every node for each one that is deleted."""
+        await self._node(path.rpartition("/")[0]).delete_reference(self._node(path), ua.NodeIds.Organizes)
+        gone = [self._node(path, name).nodeid for name in ("", *self._shown.pop(path))]
+        items = [ua.DeleteNodesItem(node, DeleteTargetReferences=False) for node in gone]
+        await self._server.iserver.isession.delete_nodes(ua.DeleteNodesParameters(items))
+        await asyncio.sleep(0)
 
     def _node(self, *steps: str) -> Node:
         return self._server.get_node(ua.NodeId("/".join(filter(None, steps)) or _ROOT, self._namespace))

@@ -32,6 +32,7 @@ class Timeline:
         self._settings = settings
         self._items = items
         self._tags = len(settings.tags)
+        self._has_elements = any(item.tag.element is not None for item in items)
         self._state = np.zeros(len(items), STATE)
         self._state["period"] = [slot_time(1, item.period) for item in items]
         self._state["in_blocks"] = [item.in_blocks for item in items]
@@ -61,6 +62,9 @@ class Timeline:
         records = cycle.values.records
         if len(records) and records["handle"].max() >= len(self._items):
             raise BadReply("a value for an item that we did not ask for")
+        if self._has_elements:
+            for row in cycle.values.arrays:
+                cycle.values.pick(row, self._items[records["handle"][row]].tag.element)
         floor, self._published = self._floor, cycle.published
         stamps = align(records, self._state, offset, floor, cycle.published, self._slack)
         tags, times, values, qualities, lost = place(records, stamps, self._state, floor, cycle.previous)
@@ -135,6 +139,8 @@ def value_problem(item: Item, status: int, kind: int, length: int, finite: bool)
         return f"it holds a {name}, not a number or a boolean"
     if item.tag.rate_hz and length == SCALAR:
         return "it holds one value, not a block of samples; remove rate_hz"
+    if item.tag.element is not None and length not in (SCALAR, 1):
+        return f"it holds an array of {length}, so it has no element {item.tag.element}; the first is 0"
     if not item.tag.rate_hz and length not in (SCALAR, 1):
         return f"it holds an array of {length}; set rate_hz for blocks of samples, or element for one of its values"
     if not finite:
