@@ -11,6 +11,7 @@ import torch
 
 from cmr_agent.domain.errors import UserError
 from cmr_agent.models.mamba import MambaBlock
+from cmr_agent.models.mamba.block import gpu_backend
 from tests.mamba.compare import assert_matches_reference, trained_like
 from tests.support.needs import lacking
 
@@ -59,6 +60,17 @@ def test_triton_on_a_cpu_is_refused(triton, monkeypatch):
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     with pytest.raises(UserError, match="on a GPU"):
         MambaBlock(8, backend="triton")(torch.zeros(1, 2, 8))
+
+
+def test_the_environment_chooses_the_gpu_back_end_and_leaves_the_cpu_alone(triton, monkeypatch):
+    def chosen(value):
+        monkeypatch.setenv("CMR_AGENT_GPU_BACKEND", value)
+        return gpu_backend.__wrapped__()
+
+    assert [chosen(value) for value in ("", "auto", "mamba-ssm")] == ["triton", "triton", "mamba-ssm"]
+    assert MambaBlock(8)(torch.ones(1, 2, 8)).isfinite().all()
+    with pytest.raises(UserError, match="Choose from auto, triton"):
+        chosen("numba")
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")

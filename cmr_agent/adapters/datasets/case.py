@@ -20,6 +20,8 @@ from cmr_agent.domain.stage import StageSpec
 from cmr_agent.domain.time import nanos
 from cmr_agent.domain.windows import Run
 
+_KEYS = {"causes", "effects", "context", "period_s", "window", "stride", "unit", "hard"}
+
 
 class _Case(StageSettings):
     unit: Literal["row", "segment"]
@@ -44,16 +46,7 @@ def _read_case(path: Path) -> _Case:
     except ValidationError as error:
         problem = error.errors()[0]
         raise UserError(f"{path}: {'.'.join(map(str, problem['loc']))} {problem['msg']}.") from None
-    if extra := case.model_fields_set - {
-        "causes",
-        "effects",
-        "context",
-        "period_s",
-        "window",
-        "stride",
-        "unit",
-        "hard",
-    }:
+    if extra := case.model_fields_set - _KEYS:
         raise UserError(f"{path}: {min(extra)} does not apply to a case; remove it.")
     return case
 

@@ -36,7 +36,8 @@ def _flat(windows: Floats) -> Floats:
 
 
 def _moments(windows: Floats) -> Floats:
-    return np.hstack([windows.mean(axis=2), windows.std(axis=2)])
+    """In float64, or a forest would split on the rounding error in a constant channel's spread."""
+    return np.hstack([windows.mean(axis=2, dtype=np.float64), windows.std(axis=2, dtype=np.float64)])
 
 
 def _limit_check(known: Floats, spec: StageSpec) -> _Scorer:

@@ -1,9 +1,11 @@
 """The torch module: its parameters, and the choice of back end."""
 
 import math
+import os
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Literal, get_args
 
 import torch
@@ -16,7 +18,8 @@ Backend = Literal["auto", "numba", "triton", "mamba-ssm", "reference"]
 BACKENDS: tuple[Backend, ...] = get_args(Backend)
 
 _MODULES = {"numba": "cpu", "triton": "gpu", "mamba-ssm": "upstream", "reference": "reference"}
-_FASTEST = {"cpu": "numba", "cuda": "triton"}
+# In order of preference, each with the package that it needs.
+_GPU_BACKENDS = {"triton": "triton", "mamba-ssm": "mamba_ssm", "reference": "torch"}
 _STEP_RANGE = (1e-3, 1e-1)
 
 
@@ -69,7 +72,20 @@ class MambaBlock(nn.Module):
     def _backend_for(self, x: Tensor) -> str:
         if self.backend != "auto":
             return self.backend
-        return _FASTEST.get(x.device.type, "reference") if x.dtype == torch.float32 else "reference"
+        if x.dtype != torch.float32:
+            return "reference"
+        return "numba" if x.is_cpu else gpu_backend() if x.is_cuda else "reference"
+
+
+@cache
+def gpu_backend() -> str:
+    """What `auto` means on a GPU. It belongs to the host, not the model, which must still score on a CPU elsewhere."""
+    chosen = os.environ.get("CMR_AGENT_GPU_BACKEND") or "auto"
+    if chosen == "auto":
+        return next(backend for backend, package in _GPU_BACKENDS.items() if find_spec(package))
+    if chosen not in _GPU_BACKENDS:
+        raise UserError(f"CMR_AGENT_GPU_BACKEND is {chosen!r}. Choose from auto, {', '.join(_GPU_BACKENDS)}.")
+    return chosen
 
 
 def set_backend(network: nn.Module, backend: Backend) -> None:
