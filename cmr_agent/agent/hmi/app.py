@@ -1,5 +1,7 @@
 """Puts the routes, the pages and the error format together."""
 
+from typing import Any
+
 from fastapi import Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.middleware.gzip import GZipMiddleware
@@ -38,6 +40,10 @@ async def _error(_: Request, error: Exception) -> JSONResponse:
     if isinstance(error, HTTPException):
         return JSONResponse({"error": error.detail}, error.status_code, error.headers)
     if isinstance(error, RequestValidationError):
-        problems = (f"{each['loc'][-1]}: {each['msg'].removeprefix('Value error, ')}." for each in error.errors())
-        return JSONResponse({"error": " ".join(problems)}, 422)
+        return JSONResponse({"error": " ".join(map(_problem, error.errors()))}, 422)
     return JSONResponse({"error": str(error)}, 409)
+
+
+def _problem(error: dict[str, Any]) -> str:
+    name = next((part for part in reversed(error["loc"]) if isinstance(part, str)), "body")
+    return f"{name}: {error['msg'].removeprefix('Value error, ')}."

@@ -1,7 +1,7 @@
 """Reads history on threads of its own, so that a slow database holds up neither scoring nor the live pages."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ from cmr_agent.agent.hmi.wire import encoded, reply
 _THREADS = 3
 _MOST_WAITING = 48
 _PATIENCE_S = 30
+_OPTIONAL_PATIENCE_S = 10
 
 T = TypeVar("T")
 
@@ -22,6 +23,7 @@ class Archive:
         self._history, self._recent = history, recent
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="hmi-history")
         self._waiting = 0
+        self._optional = asyncio.Lock()
 
     async def read(self, gateway: str | None, query: Callable[[History], T]) -> T:
         """Fails with status 503 while the database is down."""
@@ -51,6 +53,19 @@ class Archive:
                 return encoded(query(self._recent) | {"partial": note})
 
         return reply(await self.read(gateway, whole_or_partial))
+
+    async def optional(self, read: Callable[[], Awaitable[T]]) -> T | None:
+        """For costly detail that a page can do without: one at a time, and None if it cannot be had."""
+        try:
+            await asyncio.wait_for(self._optional.acquire(), _OPTIONAL_PATIENCE_S)
+        except TimeoutError:
+            return None
+        try:
+            return await read()
+        except StorageError:
+            return None
+        finally:
+            self._optional.release()
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)

@@ -57,10 +57,11 @@ def timeline(
     bucket, step = max((end - start) // points, 1), nanos(step_s)
     windows = _Windows(scores, (*causes, *effects), start - step, end + step, bucket, step * 3 // 2)
     samples = samples or _samples_of(frames, start, end)
+    too_few = len(windows.time) < (_FEW_WINDOWS if step > 2 * bucket else 1)
     tags = []
     for row, tag in enumerate(windows.tags):
         traced = traces is not None and tag in traces.tags
-        use_samples = tag in samples and (tag in causes or traced or len(windows.time) < _FEW_WINDOWS)
+        use_samples = tag in samples and (tag in causes or traced or too_few)
         tags.append(
             {
                 "name": tag,

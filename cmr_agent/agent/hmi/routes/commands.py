@@ -6,7 +6,7 @@ from typing import Annotated, Any, get_args, get_type_hints
 
 from fastapi import APIRouter, Body, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, ConfigDict, ValidationError, create_model
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from cmr_agent.adapters.users import Role
 from cmr_agent.agent.hmi.parts import Hmi, Parts
@@ -15,15 +15,15 @@ from cmr_agent.config.suggest import closest
 from cmr_agent.domain.commands import Acknowledge, Command, Judge, OperatorCommand, Shelve, Unshelve
 from cmr_agent.domain.time import from_datetime
 
+_AS_SENT: dict[Any, Any] = {str: Text, str | None: Text | None, int: Annotated[int, Field(ge=0, lt=2**31)]}
+
 router = APIRouter(prefix="/api")
 
 
 def _form(command: Any) -> type[BaseModel]:
     """A command's fields as they are sent. A misspelt key is refused: without `tag`, say, a whole stage is meant."""
     hints = get_type_hints(command)
-    as_sent = {
-        name: Text if hint is str else Text | None if hint == str | None else hint for name, hint in hints.items()
-    }
+    as_sent = {name: _AS_SENT.get(hint, hint) for name, hint in hints.items()}
     as_sent |= {name: Moment for name in ("start", "end") if name in hints}
     own: dict[str, Any] = {
         f.name: (as_sent[f.name], ... if f.default is MISSING else f.default) for f in fields(command)

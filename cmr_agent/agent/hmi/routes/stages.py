@@ -1,11 +1,10 @@
 """One stage: its particulars, timeline, past alarms and models."""
 
-from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Response
 
-from cmr_agent.adapters.storage import History, StorageError
+from cmr_agent.adapters.storage import History
 from cmr_agent.agent.hmi.model_history import model_history
 from cmr_agent.agent.hmi.parts import Hmi
 from cmr_agent.agent.hmi.stored_timeline import shows_samples, stored_timeline
@@ -35,8 +34,7 @@ async def timeline(
     status, traces = owner.stages[stage], None
     first, last = span_until_now(start, end, hmi.clock(), HOUR)
     if shows_samples(status, first, last):
-        with suppress(StorageError):  # the answer says so
-            traces = await hmi.console.traces(owner.gateway, stage, first, last)
+        traces = await hmi.archive.optional(lambda: hmi.console.traces(owner.gateway, stage, first, last))
     return await hmi.archive.answer(
         owner.gateway, lambda history: stored_timeline(history, stage, status, first, last, traces)
     )

@@ -28,6 +28,13 @@ export function stateNote(alarm) {
   return alarm.state === "suppressed" ? alarm.suppressed : "";
 }
 
+/** "None" may be said only of gateways that can be heard. */
+export function noAlarms(text) {
+  const heard = live.status.gateways.filter((gateway) => !gateway.silence);
+  if (live.lost || !heard.length) return "Alarms are not known";
+  return heard.length < live.status.gateways.length ? `${text} on the gateways that can be heard` : text;
+}
+
 export const alarmName = (alarm) => placeName(alarm.gateway, alarm.stage ?? alarm.source);
 
 export function acknowledgeButton(alarm) {

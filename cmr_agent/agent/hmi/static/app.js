@@ -48,6 +48,7 @@ function open(wanted) {
   page.close?.();
   const route = currentRoute();
   const openPage = wanted === "sign-in" ? signInPage : (PAGES.get(route.name) ?? missingPage);
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   root.replaceChildren();
   [page, shown] = [{ name: route.name, ...openPage(root, route) }, wanted];
 }

@@ -45,7 +45,7 @@ export function patch(element, ...children) {
     const key = next.dataset?.key;
     const reusable = cursor?.nodeName === next.nodeName && !cursor.dataset?.key;
     const old = key ? keyed.get(key) : reusable ? cursor : null;
-    if (old && !old.isEqualNode(next)) morph(old, next);
+    if (old && old !== next && !old.isEqualNode(next)) morph(old, next);
     if (old && old === cursor) cursor = cursor.nextSibling;
     else element.insertBefore(old ?? next, cursor);
   }

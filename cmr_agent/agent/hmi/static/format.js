@@ -22,15 +22,15 @@ export function fraction(time, digits) {
   return Math.min(time % 1, 1 - 10 ** -digits).toFixed(digits).slice(1);
 }
 
-export function duration(length) {
+export function duration(length, digits = 2) {
   if (length > 0 && length < 1) return `${number(length * 1000, 3)} ms`;
   for (const [unit, size] of [["days", 86400], ["h", 3600], ["min", 60]]) {
-    if (length >= 2 * size) return `${number(length / size, length < 10 * size ? 2 : 1)} ${unit}`;
+    if (length >= 2 * size) return `${number(length / size, length < 10 * size ? digits : 1)} ${unit}`;
   }
-  return `${Math.round(length)} s`;
+  return `${number(length, 2)} s`;
 }
 
-export const age = (time, now) => duration(Math.max(Math.floor(now - time), 0));
+export const age = (time, now) => duration(Math.max(Math.floor(now - time), 0), 1);
 
 /** To some significant digits, but never rounding the whole part. */
 export function number(value, digits = 4) {

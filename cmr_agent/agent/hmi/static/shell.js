@@ -1,5 +1,5 @@
 // What surrounds every page: navigation, the link's state, the most urgent alarm, and faults of the agent itself.
-import { acknowledgeButton, alarmName, sentence, stateWords } from "./alarms.js";
+import { acknowledgeButton, alarmName, noAlarms, sentence, stateWords } from "./alarms.js";
 import { el, patch } from "./dom.js";
 import { count, duration, plural, stamp } from "./format.js";
 import { alarmLink, pageLink } from "./links.js";
@@ -61,7 +61,7 @@ function lostLink() {
 }
 
 function urgent(alarm) {
-  if (!alarm) return el("div.urgent.calm", {}, live.lost ? "Alarms are not known" : "No active alarms");
+  if (!alarm) return el("div.urgent.calm", {}, noAlarms("No active alarms"));
   return el(
     "div.urgent",
     { "data-key": alarm.id },
@@ -78,7 +78,7 @@ function tallies(alarms) {
   const shelved = live.status.alarms.filter((alarm) => alarm.state === "shelved").length;
   const byPriority = ["high", "medium", "low"].map((priority) => {
     const total = alarms.filter((alarm) => alarm.priority === priority).length;
-    return total > 0 && el("a", { href: pageLink("alarms", { priority }) }, priorityMark({ priority }), count(total));
+    return total > 0 && el("a", { href: pageLink("alarms", { priority }) }, priorityMark({ priority }), `${count(total)} ${priority}`);
   });
   return el(
     "div.tallies",

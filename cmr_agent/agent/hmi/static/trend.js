@@ -1,11 +1,12 @@
 // A stage's timeline with its controls: span, zoom, pan, and the choice of tags.
 import { feed, get, isoTime } from "./api.js";
-import { leadingTags, timeline } from "./charts/timeline.js";
+import { MINOR_SHARE, leadingTags, timeline } from "./charts/timeline.js";
 import { el, patch } from "./dom.js";
 import { duration, stamp } from "./format.js";
 import { now } from "./live.js";
 import { historyNotice, icon } from "./widgets.js";
 
+export const SHORTEST_LIVE_S = 10;
 const LONGEST_S = 366 * 86400;
 const SPANS = [["15 min", 900], ["1 h", 3600], ["8 h", 8 * 3600], ["Day", 86400], ["Week", 7 * 86400], ["Month", 31 * 86400]];
 const MOVES = {
@@ -26,8 +27,8 @@ export function trend(stage, home, featured = () => []) {
   const moves = Object.entries(MOVES).map(([name, [label, path, key]]) =>
     el("button", { "aria-label": label, title: label, "aria-keyshortcuts": key, onclick: () => move(name) }, icon(path)),
   );
-  const jump = el("input", { type: "datetime-local", "aria-label": "Go to a time", onchange: () => jump.value && centre(new Date(jump.value) / 1000) });
-  const toolbar = el("div.toolbar", {}, spans, el("div.segments", {}, moves), el("button", { onclick: () => go(null) }, "Reset"), period, jump);
+  const jump = el("input", { type: "datetime-local", onchange: () => jump.value && centre(new Date(jump.value) / 1000) });
+  const toolbar = el("div.toolbar", {}, spans, el("div.segments", {}, moves), el("button", { onclick: () => go(null) }, "Reset"), period, el("label", {}, "Go to ", jump));
   const element = el("section.panel.trend-panel", { "aria-label": "Trends", tabindex: 0, onclick, onkeydown }, toolbar, problem, plots, picker);
   plots.addEventListener("dblclick", () => go(null));
   const history = feed(load, show, () => (bounds()[1] < now() - 60 ? 300 : Math.max(2, length() / 500)));
@@ -52,12 +53,16 @@ export function trend(stage, home, featured = () => []) {
     go(middle + span / 2 >= now() ? { length: span } : { start: middle - span / 2, end: middle + span / 2 });
   }
 
-  const resize = (span) => centre(view && isLive() ? now() : (home().focus ?? now()), span);
+  /** A live view too short to hold a finished window would stay empty, so it settles on the last one scored. */
+  function resize(span) {
+    const scoredAt = span < Math.max(1.5 * windowLength, SHORTEST_LIVE_S) && data?.score.time.at(-1);
+    if (view && !isLive()) centre((view.start + view.end) / 2, span);
+    else centre(home().focus ?? (scoredAt ? scoredAt - span / 2 : now()), span);
+  }
 
   function move(name) {
-    const middle = (bounds()[0] + bounds()[1]) / 2;
-    if (name === "earlier" || name === "later") centre(middle + (name === "later" ? 0.5 : -0.5) * length());
-    else centre(isLive() ? now() : middle, length() * (name === "in" ? 0.5 : 2));
+    if (name === "in" || name === "out") resize(length() * (name === "in" ? 0.5 : 2));
+    else centre(bounds()[name === "later" ? 1 : 0]);
   }
 
   function onkeydown(event) {
@@ -69,11 +74,10 @@ export function trend(stage, home, featured = () => []) {
 
   function onclick({ target }) {
     const { span, tag } = target.closest("button")?.dataset ?? {};
-    if (span && view?.end) centre((view.start + view.end) / 2, Number(span));
-    else if (span) resize(Number(span));
+    if (span) resize(Number(span));
     if (!tag) return;
     chosen = drawnTags().includes(tag) ? drawnTags().filter((each) => each !== tag) : [...drawnTags(), tag];
-    show(data);
+    draw();
   }
 
   function load(options) {
@@ -86,14 +90,19 @@ export function trend(stage, home, featured = () => []) {
   function drawnTags() {
     if (chosen) return chosen;
     const abnormal = data.score.score.some((value, i) => value > data.score.threshold[i]);
-    const weight = (tag) => (featured().includes(tag.name) ? 2 - featured().indexOf(tag.name) / 100 : abnormal && tag.weight > 0.15 ? tag.weight : 0);
+    const weight = (tag) => (featured().includes(tag.name) ? 2 - featured().indexOf(tag.name) / 100 : abnormal && tag.weight >= MINOR_SHARE ? tag.weight : 0);
     return leadingTags({ tags: data.tags.map((tag) => ({ ...tag, weight: weight(tag) })) });
   }
 
   function show(loaded, error) {
     element.removeAttribute("aria-busy");
     patch(problem, historyNotice(loaded, error));
+    if (error?.status === 0) return; // the banner for a lost link says how old the charts are
     data = loaded;
+    draw();
+  }
+
+  function draw() {
     if (!data) close();
     else if (chart) chart.update(data, { tags: drawnTags() });
     else chart = timeline(plots, data, { tags: drawnTags(), onZoom: (start, end) => centre((start + end) / 2, end - start) });

@@ -11,7 +11,7 @@ export function scorePanel(current) {
   const stretch = (position) => Math.sinh(position) * knee();
   return {
     key: "score",
-    height: 160,
+    height: 124,
     title: () => ["Score"],
     columns() {
       const { time, score, threshold } = current().score;
@@ -23,9 +23,9 @@ export function scorePanel(current) {
       line(INK.line),
       line(INK.abnormal, { width: 2.5 }),
     ],
-    range: (_plot, low, high) => [Math.min(low ?? 0, 0), Math.max((high ?? 0) * 1.12, 1.2)],
+    range: (_plot, low, high) => [Math.min((low ?? 0) * 1.1, 0), Math.max((high ?? 0) * 1.25, 1.2)],
     axis: valueAxis({
-      splits: (_plot, _axis, low, high) => roundTicks(low, high, stretch).map(squeeze),
+      splits: (_plot, _axis, low, high) => roundTicks(low, high, stretch, squeeze),
       values: (_plot, ticks) => ticks.map((position) => number(stretch(position), 3)),
     }),
     under(plot) {
@@ -38,16 +38,23 @@ export function scorePanel(current) {
       return [
         ["solid", "Score", number(score[i], 3)],
         ["dashed", "Threshold", number(threshold[i], 3)],
-        ["", "Model", version[i] == null ? "–" : `v${version[i]}${unfamiliar[i] ? ", unfamiliar mode" : ""}`],
-      ];
+        version[i] && ["", "Model", `v${version[i]}`],
+        unfamiliar[i] && ["", "Mode", "unfamiliar"],
+      ].filter(Boolean);
     },
   };
 }
 
-function roundTicks(low, high, stretch) {
-  const ticks = [0.25, 0.5, 0.75, 0.95].map((part) => stretch(low + (high - low) * part));
-  const coarse = ticks.map((value) => Number(value.toPrecision(1)));
-  return [...new Set([0, ...(new Set(coarse).size > 2 ? coarse : ticks.map((value) => Number(value.toPrecision(2))))])];
+/** Positions of round values, from the top down, that leave room for their labels. */
+function roundTicks(low, high, stretch, squeeze) {
+  const [room, decade] = [(high - low) / 6, 10 ** Math.floor(Math.log10(stretch(high)))];
+  const ticks = [];
+  for (let power = decade; squeeze(5 * power) > room; power /= 10) {
+    for (const position of [5, 2, 1].map((digit) => squeeze(digit * power))) {
+      if (position >= room && position <= (ticks.length ? ticks.at(-1) - room : high)) ticks.push(position);
+    }
+  }
+  return [0, ...ticks.reverse()];
 }
 
 function markVersions(plot, { time, version }) {
@@ -70,7 +77,7 @@ export function effectPanel(current, name) {
   return {
     ...tagPanel(current, tag),
     key: `effect ${name}`,
-    height: 120,
+    height: 112,
     columns() {
       const { time, observed, expected, band } = tag();
       const edge = (sign) => expected.map((value, i) => (value == null || band[i] == null ? null : value + sign * band[i]));
@@ -79,6 +86,8 @@ export function effectPanel(current, name) {
     },
     series: [UNSEEN_LINE, UNSEEN_LINE, line(INK.expected, { dash: [5, 3], width: 1.25 }), line(INK.line), line(INK.abnormal, { points: { show: false } })],
     bands: [{ series: [1, 2], fill: INK.band }],
+    // The newest samples wait for a whole window before anything is expected of them.
+    latest: () => tag().expected.findLastIndex((value) => value != null),
     readout(i) {
       const { observed, expected, band } = tag();
       const spread = band[i] == null ? "" : ` ± ${number(band[i], 2)}`;
@@ -95,9 +104,10 @@ export function causePanel(current, name) {
   return {
     ...tagPanel(current, tag),
     key: `cause ${name}`,
-    height: 62,
+    height: 48,
     columns: () => [tag().time, tag().observed],
     series: [line(INK.soft, { width: 1.25, paths: uPlot.paths.stepped({ align: 1 }) })],
+    axis: valueAxis({ space: 16 }),
     readout: (i) => [["", "Value", number(tag().observed[i])]],
   };
 }
@@ -108,7 +118,7 @@ function tagPanel(current, tag) {
       const { name, role, unit, detail, weight } = tag();
       const { score = [], threshold } = current().score ?? {};
       const blamed = weight >= 0.05 && (!current().score || score.some((value, i) => value > threshold[i]));
-      return [name, unit, role, detail === "windows" && "mean of each window", blamed && `${percent(weight)} of the deviation`];
+      return [name, unit, role, detail === "windows" && tag().time.length && "averaged", blamed && `${percent(weight)} of the deviation`];
     },
     range(_plot, low, high) {
       if (low == null) return [0, 1];
@@ -123,7 +133,8 @@ function tagPanel(current, tag) {
   };
 }
 
-function holes({ time, observed }, { start, end }) {
+function holes({ time, observed }, { start, end, step_s: step = 0 }) {
   if (!time.length) return [[start, end]];
-  return time.flatMap((_, i) => (observed[i] == null ? [[time[i - 1], time[i + 1]]] : []));
+  const edges = [[start, time[0]], [time.at(-1), end]].filter(([from, to]) => to - from > Math.max(1.5 * step, (end - start) / 30));
+  return [...edges, ...time.flatMap((_, i) => (observed[i] == null ? [[time[i - 1], time[i + 1]]] : []))];
 }

@@ -82,9 +82,14 @@ export function shadeSpans(plot, spans, labelled) {
       if (end < plot.scales.x.min || start > plot.scales.x.max) continue;
       const [left, width] = [x(start), Math.max(x(end) - x(start), 2)];
       ctx.fillStyle = INK.spans[kind] ?? INK.spans.other;
+      ctx.globalAlpha = labelled ? 1 : 0.45;
       ctx.fillRect(left, top, width, height);
+      if (labelled && kind === "alarm") {
+        ctx.fillStyle = INK.abnormal;
+        ctx.fillRect(left, top, Math.max(width, 3), 3 * uPlot.pxRatio);
+      }
       if (!labelled || !label || left < taken[kind]) continue;
-      taken[kind] = left + caption(ctx, label, left + 5 * uPlot.pxRatio, top + (kind === "alarm" ? 10 : 25) * uPlot.pxRatio);
+      taken[kind] = left + caption(ctx, label, left + 5 * uPlot.pxRatio, top + (kind === "alarm" ? 12 : 26) * uPlot.pxRatio);
     }
   });
 }
@@ -104,6 +109,9 @@ export function hatchGaps(plot, gaps, label) {
 /** Returns the room that the text takes. */
 export function caption(ctx, text, x, y, textAlign = "left") {
   Object.assign(ctx, { font: chartFont(uPlot.pxRatio), fillStyle: INK.soft, textAlign, textBaseline: "middle" });
+  Object.assign(ctx, { strokeStyle: "rgba(255, 255, 255, 0.7)", lineWidth: 4 * uPlot.pxRatio, lineJoin: "round" });
+  ctx.setLineDash([]);
+  ctx.strokeText(text, x, y);
   ctx.fillText(text, x, y);
   return ctx.measureText(text).width + 12 * uPlot.pxRatio;
 }

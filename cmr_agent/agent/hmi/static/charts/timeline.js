@@ -7,6 +7,7 @@ import { basePlot, dragToZoom, followWidth, timeAxis } from "./plot.js";
 
 const LEADING_EFFECTS = 3;
 const LEADING_CAUSES = 6;
+export const MINOR_SHARE = 0.15;
 let timelinesMade = 0;
 
 /**
@@ -61,7 +62,9 @@ export function timeline(element, data, options = {}) {
 export function leadingTags({ tags }) {
   const leading = (role, most) => tags.filter((tag) => tag.role === role).sort((a, b) => b.weight - a.weight).slice(0, most);
   const causes = leading("cause", LEADING_CAUSES);
-  return [...leading("effect", LEADING_EFFECTS), ...tags.filter((tag) => causes.includes(tag))].map((tag) => tag.name);
+  const effects = leading("effect", LEADING_EFFECTS);
+  const blamed = effects.filter((tag) => tag.weight >= MINOR_SHARE);
+  return [...(blamed.length ? blamed : effects), ...tags.filter((tag) => causes.includes(tag))].map((tag) => tag.name);
 }
 
 function choosePanels(current, { panels = ["score", "effects", "causes", "heat"], tags }) {
@@ -91,7 +94,7 @@ function mountPanel(element, panel, { syncKey, zoom, timeZone, span, showTime })
       series: [{}, ...panel.series],
       bands: panel.bands,
       cursor: { y: false, points: { show: false }, sync: { key: syncKey }, bind: { mousedown: () => null, dblclick: () => null } },
-      hooks: { drawClear: [(plot) => panel.under?.(plot)], draw: [(plot) => panel.over?.(plot)], setCursor: [describe] },
+      hooks: { drawAxes: [(plot) => panel.under?.(plot)], draw: [(plot) => panel.over?.(plot)], setCursor: [describe] },
     },
     panel.columns(),
     figure,
@@ -105,7 +108,8 @@ function mountPanel(element, panel, { syncKey, zoom, timeZone, span, showTime })
 function panelHeader(panel, plot, timeZone) {
   const [name, ...notes] = panel.title();
   const times = plot.data[0];
-  const index = Math.min(plot.cursor.idx ?? Infinity, times.length - 1);
+  const latest = panel.latest?.() >= 0 ? panel.latest() : Infinity;
+  const index = Math.min(plot.cursor.idx ?? latest, times.length - 1);
   const fine = plot.scales.x.max - plot.scales.x.min < 60;
   const moment = index >= 0 && stamp(times[index], timeZone) + (fine ? fraction(times[index], 3) : "");
   const readings = panel.readout(index).map(([style, label, value]) =>

@@ -1,7 +1,7 @@
 // One alarm: the sentence, the evidence behind it, and what has been done about it.
 import { alarmName } from "../alarms.js";
 import { feed, get } from "../api.js";
-import { timeline } from "../charts/timeline.js";
+import { MINOR_SHARE, timeline } from "../charts/timeline.js";
 import { el, fill, patch } from "../dom.js";
 import { duration, number, percent, seconds, words } from "../format.js";
 import { pageLink, stageLink } from "../links.js";
@@ -71,7 +71,7 @@ function heading(alarm, stage) {
 
 function verdictButtons({ id, gateway, kind, verdict }) {
   const button = (label, value) => actionButton(label, "judge", { gateway, alarm_id: id, verdict: value }, { "aria-pressed": String(verdict === value) });
-  return ["anomaly", "drift"].includes(kind) && el("div.segments", { "data-key": "verdict" }, button("Real…", "real"), button("False…", "false"));
+  return ["anomaly", "drift"].includes(kind) && el("div.segments", { "data-key": "verdict" }, button("Mark real…", "real"), button("Mark false…", "false"));
 }
 
 /** An anomaly stays in alarm while its stage is blind, and the page must not suggest that it is still measured. */
@@ -89,14 +89,14 @@ function around({ onset, raised_at, announced_at, returned_at }, { window, perio
 }
 
 function featured({ explanation }) {
-  const leading = (explanation?.findings ?? []).filter((finding, i) => i === 0 || finding.share >= 0.15);
+  const leading = (explanation?.findings ?? []).filter((finding, i) => i === 0 || finding.share >= MINOR_SHARE);
   return [...leading.map((finding) => finding.tag), ...leading.flatMap((finding) => finding.depends_on)];
 }
 
 /** The explanation carries its own traces, so this chart needs no database. */
 function windowData(explanation, units) {
   const [start, end] = [seconds(explanation.start), seconds(explanation.end)];
-  const traced = explanation.findings.filter((finding, i) => finding.observed_trace.length > 1 && (i === 0 || finding.share >= 0.15));
+  const traced = explanation.findings.filter((finding, i) => finding.observed_trace.length > 1 && (i === 0 || finding.share >= MINOR_SHARE));
   const tags = traced.map(({ tag, share, observed_trace: observed, expected_trace: expected, band_trace: band }) => {
     const time = observed.map((_, i) => start + ((end - start) * i) / (observed.length - 1));
     return { name: tag, role: "effect", unit: units[tag], weight: share, time, observed, expected, band };

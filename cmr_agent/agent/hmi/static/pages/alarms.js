@@ -1,5 +1,5 @@
 // The current alarms, to filter, sort, acknowledge and shelve.
-import { alarmName, alarmTable } from "../alarms.js";
+import { alarmName, alarmTable, noAlarms } from "../alarms.js";
 import { el, fill, patch } from "../dom.js";
 import { count, plural, words } from "../format.js";
 import { remember } from "../links.js";
@@ -59,7 +59,7 @@ export function alarmsPage(root, { query }) {
     const hidden = alarms.length > found.length ? ` · ${count(alarms.length - found.length)} hidden by the filter` : "";
     patch(summary, `${plural(alarms.length, "current alarm")} · ${count(alarms.filter(needsAcknowledging).length)} unacknowledged${hidden}`);
     patch(all, actionButton("Acknowledge all listed", "acknowledge", { events }, { disabled: !events.length }));
-    const empty = alarms.length ? "No alarm matches the filter." : live.lost ? "Not known." : "There are no current alarms.";
+    const empty = alarms.length ? "No alarm matches the filter." : noAlarms("There are no current alarms");
     const more = found.length > most && el("button.more", { "data-more": "rows" }, `Show more (${count(found.length - most)} left)`);
     patch(list, alarmTable(shown, { heading, empty }), more);
     patch(outages, outageList());

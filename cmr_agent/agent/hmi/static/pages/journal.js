@@ -61,8 +61,8 @@ export function journalPage(root, { query }) {
   return { feeds: [entries], close: () => clearTimeout(typing) };
 }
 
-function journalTable(entries) {
-  const text = (entry) => local(entry.message && entry.message !== entry.text ? `${entry.text}: ${entry.message}` : entry.text);
+export function journalTable(entries) {
+  const text = (entry) => [local(entry.text), entry.message && entry.message !== entry.text && el("span.notes", {}, ` (${local(entry.message)})`)];
   const announces = ({ action }) => action === "raised" || action === "reannounced";
   const columns = [
     ["Time", ({ time }) => stamp(seconds(time)), "tight"],

@@ -6,7 +6,7 @@ import { count, duration, number, percent, words } from "../format.js";
 import { alarmLink, modelsLink, pageLink } from "../links.js";
 import { believed, byUrgency, live } from "../live.js";
 import { may } from "../session.js";
-import { later, trend } from "../trend.js";
+import { SHORTEST_LIVE_S, later, trend } from "../trend.js";
 import { actionButton, facts, historyNotice, local, notice, panel, placeName, priorityMark, stateChip, tone, when } from "../widgets.js";
 
 const WINDOWS_IN_VIEW = 20;
@@ -20,7 +20,7 @@ export function stagePage(root, { parts: [gateway, name = ""] }) {
   function showDetails(data) {
     if (!data) return;
     details = data;
-    trends ??= trend(details, () => ({ length: Math.max(WINDOWS_IN_VIEW * details.window * details.period_s, 10) }));
+    trends ??= trend(details, () => ({ length: Math.max(WINDOWS_IN_VIEW * details.window * details.period_s, SHORTEST_LIVE_S) }));
     if (!main.firstChild) main.append(trends.element);
     trends.tick();
     update();
