@@ -17,6 +17,7 @@ import psutil
 from benchmarks.race import race
 from cmr_agent.adapters.plant.plant import Plant
 from cmr_agent.adapters.storage import Storage
+from cmr_agent.adapters.storage.blocks import SAMPLES
 from cmr_agent.adapters.storage.compaction import FAN_IN, compact
 from cmr_agent.config.load import parse_config
 from cmr_agent.config.storage import StorageSettings
@@ -61,7 +62,9 @@ def commits(values, width, period):
     names = [tuple(f"S{row // width}.T{tag}" for tag in range(width)) for row in range(0, len(values), width)]
     for start in range(0, values.shape[1], rate):
         second = Frame.of((), period, first + start, values[:, start : start + rate])
-        parts = zip(names, np.split(second.values, len(names)), np.split(second.quality, len(names)), strict=True)
+        parts = zip(
+            names, *(each.reshape(len(names), width, -1) for each in (second.values, second.quality)), strict=True
+        )
         yield [StageSamples(tags[0], Frame(tags, period, first + start, *part)) for tags, *part in parts]
 
 
@@ -122,7 +125,7 @@ def copy(server, values, period):
 def charts(folder):
     """A month of the plant's P3 in SQLite, in blocks of the size that merging leaves."""
     with Storage(parse_config({}, folder)) as storage:
-        for frames in Plant(0).run(30 * 86400, chunk_s=FAN_IN * FLUSH_S * 8):
+        for frames in Plant(0).run(30 * 86400, chunk_s=FAN_IN[SAMPLES] ** 2 * FLUSH_S):
             storage.journal.commit([StageSamples("P3", frame := frames["P3"])])
         storage.flush()
 
@@ -133,11 +136,11 @@ def charts(folder):
 
 
 def main():
-    seconds = FAN_IN * FLUSH_S
-    plant = plant_values(5000, seconds)
+    plant = plant_values(2000, FAN_IN[SAMPLES] * FLUSH_S)
+    plant = np.vstack([np.roll(plant, 10 * copy, axis=1) for copy in range(10)])  # no block holds two copies
     cases = {
-        "100 stages of 50 tags at 1 Hz, 32-bit floats": (plant, 50, Fraction(1)),
-        "the same, logged with two decimals": (plant.round(2), 50, Fraction(1)),
+        "400 stages of 50 tags at 1 Hz, 32-bit floats": (plant, 50, Fraction(1)),
+        "40 such stages, with two decimals": (plant[:2000].round(2), 50, Fraction(1)),
         "8 machines of 3 channels at 64 kHz": (vibration(24, 5), 3, Fraction(1, 64000)),
     }
     print("| samples | values/s | COPY | ratio | bytes/value | COPY | ratio | per tag and day |")

@@ -9,7 +9,7 @@ _LONGEST_DAYS = 36_500
 
 class StorageSettings(Table):
     spool_mb: PositiveFloat = 1000
-    flush_s: float = Field(30, gt=0, le=600)
+    flush_s: float = Field(300, gt=0, le=3600)
     samples_days: float = Field(90, gt=0, le=_LONGEST_DAYS)
     samples_mb: PositiveFloat = 8000
     scores_days: float = Field(400, gt=0, le=_LONGEST_DAYS)

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from cmr_agent.adapters.storage import Database, Storage, StorageError, reserve
+from cmr_agent.adapters.storage import Database, Storage, StorageError, forwarding, reserve
 from cmr_agent.domain.alarms import Action, AlarmState
 from cmr_agent.domain.errors import UserError
 from cmr_agent.domain.records import StageSamples
@@ -61,6 +61,15 @@ def test_what_was_buffered_through_outages_is_stored_once(tmp_path, own_postgres
         assert sql(storage.database, "SELECT time_ns FROM scores ORDER BY 1") == [(at(s),) for s in range(40)]
         assert sql(storage.database, "SELECT time_ns FROM journal ORDER BY 1") == [(at(25),), (at(30),)]
         assert storage.status().dropped_samples == 0
+
+
+def test_an_alarm_sends_the_samples_behind_it_early(tmp_path, monkeypatch):
+    monkeypatch.setattr(forwarding, "_FLUSH_ON_ALARM_S", 0)
+    with started(config(tmp_path, flush_s=3600)) as storage:
+        storage.journal.commit([samples(0, 10), scores([9])])
+        until(lambda: sql(storage.database, "SELECT kind FROM blocks") == [("scores",)])
+        storage.journal.commit([raised(9)])
+        until(lambda: sql(storage.database, "SELECT length FROM blocks WHERE kind = 'samples'") == [(10,)])
 
 
 def test_a_crash_between_storing_and_striking_off_doubles_nothing(storage):

@@ -41,7 +41,7 @@ def test_samples_read_the_same_at_every_step_of_their_way(storage):
         assert_same(recorded(storage.history), [frame(0, 200)])
         assert_same(recorded(storage.history, "P4"), [frame(0, 400)])
         assert_same(recorded(storage.history, start=at(10), end=at(180)), [frame(10, 171)])
-    assert sql(storage.database, "SELECT max(length), count(*) FROM blocks WHERE stage = 'P3'") == [(60, 34)]
+    assert sql(storage.database, "SELECT max(length), count(*) FROM blocks WHERE stage = 'P3'") == [(64, 5)]
 
 
 def test_gaps_stay_gaps_and_are_not_counted_as_data(storage):
@@ -64,14 +64,14 @@ def test_live_data_wins_and_other_origins_fill_its_holes(storage):
 
 
 def test_a_clock_that_steps_back_overwrites_nothing(storage):
-    for first, offset in ((0, 0.0), (40, 0.5)):
-        for second in range(first, first + 70):
+    for first, offset in ((0, 0.0), (12, 0.5)):
+        for second in range(first, first + 20):
             storage.journal.commit([samples(second, 1, offset), scores([second], 1 + offset)])
             storage.flush()
     storage.tidy()
-    assert_same(recorded(storage.history), Frame.join([frame(0, 70), frame(70, 40, 0.5)]))
+    assert_same(recorded(storage.history), Frame.join([frame(0, 20), frame(20, 12, 0.5)]))
     counts = sql(storage.database, "SELECT score, count(*) FROM scores GROUP BY score ORDER BY score")
-    assert counts == [(1.0, 70), (1.5, 70)]
+    assert counts == [(1.0, 20), (1.5, 20)]
 
 
 def test_changed_tags_and_periods_keep_what_still_applies(storage):

@@ -24,7 +24,7 @@ FINAL_LEVEL = 2
 _LARGE_VALUES = 2**15
 MOST_VALUES = 2**18
 
-_SUMMARISED_FROM = 8 * SUMMARY_PARTS
+_SUMMARISED_FROM = 512
 _STATES = (StageState.MONITORING, StageState.UNFAMILIAR, StageState.DEGRADED)
 # The rows of a score series that come before the tables, which have a row per tag each.
 SCORE_ROWS = ("score", "threshold", "alarm", "unfamiliar", "degraded", "model_version")

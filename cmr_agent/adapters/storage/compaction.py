@@ -6,14 +6,15 @@ from typing import Any
 from sqlalchemy import Row, func, select
 
 from cmr_agent.adapters.storage import blocks as codec
-from cmr_agent.adapters.storage.blocks import FINAL_LEVEL, MOST_VALUES, SAMPLES
+from cmr_agent.adapters.storage.blocks import FINAL_LEVEL, MOST_VALUES, SAMPLES, SCORES
 from cmr_agent.adapters.storage.database import Database
 from cmr_agent.adapters.storage.tables import blocks
 from cmr_agent.domain.records import Origin, StageScores
 from cmr_agent.domain.samples import Frame
 from cmr_agent.domain.time import DAY, HOUR
 
-FAN_IN = 60
+# How many make a merge. Samples arrive minutes at a time, and scores window by window.
+FAN_IN = {SAMPLES: 8, SCORES: 60}
 _LONGEST_PAUSE_IN_SCORES = 6 * HOUR
 
 
@@ -24,13 +25,18 @@ def compact(database: Database, gateway: str) -> Iterator[None]:
         small = (row.gateway == gateway) & (row.level == level) & (row.origin != Origin.IMPORT)
         series = row.stage, row.kind, row.origin
         with database.reading() as connection:
-            crowded = select(*series, func.count()).where(small).group_by(*series).having(func.count() >= FAN_IN)
+            crowded = (
+                select(*series, func.count())
+                .where(small)
+                .group_by(*series)
+                .having(func.count() >= min(FAN_IN.values()))
+            )
             groups = connection.execute(crowded).all()
         for stage, kind, origin, count in groups:
             own = select(blocks).where(small, row.stage == stage, row.kind == kind, row.origin == origin)
-            for _ in range(count // FAN_IN):
+            for _ in range(count // FAN_IN[kind]):
                 with database.reading() as connection:
-                    members = connection.execute(own.order_by(row.serial).limit(FAN_IN)).all()
+                    members = connection.execute(own.order_by(row.serial).limit(FAN_IN[kind])).all()
                 _replace(database, members, list(_merged(members)))
                 yield
 

@@ -24,6 +24,7 @@ from cmr_agent.domain.time import Clock, Nanos
 
 _TICK_S = 0.25
 _RETRY_S = 1.0
+_FLUSH_ON_ALARM_S = 10.0
 _UPKEEP_EVERY_S = 30.0
 _UPKEEP_SHARE = 0.02
 _SLICE_S = 0.03
@@ -120,7 +121,10 @@ class Forwarder:
         totals = journal.spool.totals()
         self._totals = sum(records for records, _ in totals.values()), sum(size for _, size in totals.values())
         excess, waiting = self._totals[1] - round(settings.spool_mb * MB), totals[FRAGMENTS][1]
-        if waiting and (excess > 0 or waiting >= SEAL_BYTES or time.monotonic() - self._sealed_at >= settings.flush_s):
+        # Whoever opens an alarm at a fleet console needs the samples that led to it.
+        wait_s = min(settings.flush_s, _FLUSH_ON_ALARM_S) if journal.announced.is_set() else settings.flush_s
+        if waiting and (excess > 0 or waiting >= SEAL_BYTES or time.monotonic() - self._sealed_at >= wait_s):
+            journal.announced.clear()
             journal.spool.seal()
             journal.committed.set()
             self._sealed_at = time.monotonic()

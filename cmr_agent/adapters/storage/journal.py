@@ -58,6 +58,7 @@ class Journal:
         self.outbox = outbox.Outbox(self.store)
         self.reserve = Reserve(state_dir / "reserve")
         self.committed = threading.Event()  # set when there is something for the database
+        self.announced = threading.Event()  # set when an alarm calls for attention
         self.fault: str | None = None  # why samples and scores are not being written
         self.dropped_samples = self.dropped_scores = 0
         self._lock = threading.RLock()
@@ -191,6 +192,8 @@ class Journal:
         self._unwritten = _Vital()
         if vital or blocks:
             self.committed.set()
+        if any(isinstance(event, JournalEntry) and event.announces for event in vital.events):
+            self.announced.set()
         return True
 
     def _write_vital(self, connection: Connection, vital: _Vital) -> None:

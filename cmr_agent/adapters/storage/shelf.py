@@ -60,7 +60,7 @@ def in_database(
 
 def in_spool(connection: Connection, stage: str, kind: str, start: Nanos, end: Nanos) -> dict[int, Block]:
     found = _listed(connection, spooled_blocks, _SPOOLED, _within(spooled_blocks, stage, kind, start, end))
-    for index, record in enumerate(fragments.waiting(connection, stage) if kind == SAMPLES else ()):
+    for index, record in enumerate(fragments.waiting(connection, stage, start, end) if kind == SAMPLES else ()):
         frame = record.frame
         if frame.start <= end and frame.end >= start:
             span = frame.period, frame.start, frame.end, len(frame), frame.values.size * 9

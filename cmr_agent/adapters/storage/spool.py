@@ -13,7 +13,7 @@ from cmr_agent.adapters.storage.events import EVENT_TYPES, Event
 from cmr_agent.adapters.storage.journal_tables import fragments as fragment_rows
 from cmr_agent.adapters.storage.journal_tables import spooled_blocks, spooled_events, totals
 
-SEAL_BYTES = 8 * 2**20
+SEAL_BYTES = 56 * 2**20
 _PARCEL_BYTES = 4 * 2**20
 _PARCEL_ROWS = 500
 _KINDS = {kind: name for name, kind in EVENT_TYPES.items()}
@@ -55,15 +55,14 @@ class Spool:
     def seal(self) -> bool:
         """Turns the oldest fragments into blocks, holding no lock while it compresses. False if there are none."""
         with self._store.reading() as connection:
-            rows = _first(connection, select(fragment_rows).order_by(fragment_rows.c.serial), 2 * SEAL_BYTES)
-            gathered = fragments.gather(connection, rows)
-        if not rows:
+            serials, gathered = fragments.oldest(connection, SEAL_BYTES + SEAL_BYTES // 4)
+        if not serials:
             return False
         blocks = [block for each in gathered for block in sample_blocks(each.stage, each.origin, each.frame)]
-        taken = fragment_rows.c.serial <= rows[-1].serial
+        taken = fragment_rows.c.serial <= serials[-1]
         with self._store.writing(durable=False) as connection:
             # Another process may have sealed the same rows meanwhile.
-            if connection.execute(fragment_rows.delete().where(taken)).rowcount == len(rows):
+            if connection.execute(fragment_rows.delete().where(taken)).rowcount == len(serials):
                 connection.execute(spooled_blocks.insert(), blocks)
             else:
                 connection.rollback()
