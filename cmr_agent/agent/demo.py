@@ -45,7 +45,8 @@ def run_demo(fault_name: str, port: int, say: Callable[[str], None], *, browser:
         demo = _Demo(cleanup, say)
         stage, fault = IN_RANGE[fault_name]
         config = demo.start_plant(fault, port)
-        demo.calibrate(config)
+        with demo.warming_up():
+            demo.calibrate(config)
         demo.start_daemon(config, browser)
         demo.inject(config, stage, _STORIES[fault_name].format(size=fault.size))
         if stay:
@@ -78,6 +79,13 @@ class _Demo:
             f'gateway = "demo"\n\n[hmi]\nlisten = "{HOST}:{port}"\n\n{described.read_text("utf-8")}', "utf-8"
         )
         return load_config(self._config_path)
+
+    @contextmanager
+    def warming_up(self) -> Iterator[None]:
+        """A first OPC UA connection compiles its decoder, so `check` makes one meanwhile, on another core."""
+        with _child(("check", f"--config={self._config_path}"), self._log_of("check")) as check:
+            yield
+            self._wait("a first reading of the plant", lambda: check.poll() is not None)
 
     def calibrate(self, config: Config) -> None:
         from cmr_agent.adapters.plant.plant import Plant

@@ -185,6 +185,13 @@ async def test_a_malformed_reply_costs_a_reconnect_and_nothing_else(name):
         assert (device.connections, watch.source.status.reconnects) == (2, 1)
 
 
+async def test_glitch_bytes_around_rtu_frames_are_passed_over():
+    async with Device(rtu=True) as device, watching(device.endpoint, {"X": holding(0), "Y": holding(255)}) as watch:
+        device.tamper = lambda _, frame: b"\xff" + frame + b"\0"
+        for _ in range(3):
+            assert await watch.poll() == {"X": 0, "Y": 255}
+
+
 async def test_a_unit_that_always_sends_rubbish_does_not_starve_the_others():
     tags = {f"U{unit}": holding(unit, unit=unit) for unit in (1, 2, 3)}
     async with Device() as device, watching(device.endpoint, tags) as watch:

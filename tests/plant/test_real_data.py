@@ -84,8 +84,8 @@ def test_a_pump_leak_raises_an_alarm_in_postgresql(monitored):
     windows = windows.join(endings, on="PS1")
     assert len(windows) == len(monitored.scores) > 2 * CYCLES_OF_EACH
     healthy, leaking = windows.filter(fault=""), windows.filter(fault="severe_leak")
-    assert leaking["score"].median() > healthy["score"].min()
-    assert leaking["alarm"].any()
+    assert leaking["score"].median() > healthy["score"].median()
+    assert leaking["alarm"].any() and not healthy["alarm"].all()
     alarms = query(monitored.url, "SELECT stage, leading_tag FROM alarms WHERE kind = 'anomaly'")
     assert set(alarms["stage"]) == {"replay"} and set(alarms["leading_tag"]) <= {"PS1", "EPS1"}
 

@@ -110,7 +110,7 @@ class RtuFraming:
         return self._framer.intern_encode(read.message, 0)
 
     def take_reply(self, received: bytearray) -> bytes | None:
-        while len(received) >= 5:
+        while len(self._without_glitches(received)) >= 5:
             failed = received[1] & EXCEPTION_FLAG
             if not failed and (start := bytes(received[:3])) != self._expected and start not in self._owed:
                 raise MalformedError(f"it starts {start.hex(' ')} instead of {self._expected.hex(' ')}")
@@ -126,6 +126,11 @@ class RtuFraming:
                     self._owed = {start: owed for start, owed in self._owed.items() if start[0] != reply[0]}
                 return reply
         return None
+
+    def _without_glitches(self, received: bytearray) -> bytearray:
+        """An RS-485 driver that switches on or off often makes a byte of all zeros or all ones."""
+        received[:] = received.lstrip(b"\0" if self._expected[:1] == b"\xff" else b"\0\xff")
+        return received
 
     def give_up(self, read: Read) -> None:
         self._owed[read.reply_start] = read, monotonic() + _LATEST_REPLY_S

@@ -60,6 +60,7 @@ class ModbusSource:
         self._state, self._since, self._detail = LinkState.CONNECTING, clock(), ""
         self._fresh = np.zeros(len(tags), np.bool_)  # the tags that the latest poll read
         self._problems: dict[int, str] = {}
+        self._quiet_until: dict[int, float] = {}
         self._samples = self._lost = self._connections = 0
         self._answered = False  # on the present connection
         self._overran_at = -math.inf
@@ -194,12 +195,19 @@ class ModbusSource:
         return values, quality, problems
 
     def _note(self, problems: dict[int, str], samples: int) -> None:
-        if problems and self._state is LinkState.CONNECTED and (new := sorted(problems.keys() - self._problems.keys())):
-            tags = [self.tags[row] for row in new[:10]]
-            log.warning("tags give no value", source=self._name, tags=tags, count=len(new), reason=problems[new[0]])
+        if problems and self._state is LinkState.CONNECTED:
+            self._log_new(problems)
         self._problems = problems
         self._samples += samples
         self._lost += len(self.tags) - samples
+
+    def _log_new(self, problems: dict[int, str]) -> None:
+        """A tag that keeps coming and going is logged only now and then."""
+        now = monotonic()
+        if new := [row for row in problems if row not in self._problems and self._quiet_until.get(row, 0) <= now]:
+            self._quiet_until |= dict.fromkeys(new, now + _WARN_FOR_S)
+            tags = [self.tags[row] for row in new[:10]]
+            log.warning("tags give no value", source=self._name, tags=tags, count=len(new), reason=problems[new[0]])
 
     def _hear_answer(self) -> None:
         self._connections += not self._answered

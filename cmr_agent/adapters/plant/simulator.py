@@ -47,6 +47,8 @@ def matching_config(scene: Scene, over_modbus: Collection[str] | None, opcua_por
             "protocol": "opcua",
             "endpoint": f"opc.tcp://{HOST}:{opcua_port}",
             "security": "none",
+            # asyncua's server reports the publishing interval as the one at which it samples.
+            **({"publish_interval_s": float(scene.period)} if 0.01 <= scene.period < 0.05 else {}),
             "tags": {tag: _inline(nodes[tag]) for tag in scene.tags if tag not in over_modbus},
         },
         "drive": {

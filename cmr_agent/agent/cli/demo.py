@@ -1,5 +1,6 @@
 """`cmr-agent demo`."""
 
+import os
 import sys
 
 import click
@@ -23,6 +24,10 @@ def command(fault: str, port: int, browser: bool, stay: bool | None) -> None:
 
     It all runs on 127.0.0.1 and in a temporary folder, which is removed at the end.
     """
+    # The models are too small to share out, and math threads that wait for each other crawl on a busy machine.
+    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ.setdefault(variable, "1")
+
     from cmr_agent.agent.demo import run_demo
 
     stay = sys.stdout.isatty() if stay is None else stay
