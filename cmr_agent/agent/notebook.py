@@ -6,6 +6,7 @@ Further keyword arguments are those of `ReadOptions`, such as `timezone`.
 
 import os
 import tomllib
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -14,11 +15,13 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
+from polars.selectors import by_name
 
 from cmr_agent.adapters.atomic import write_atomically
 from cmr_agent.adapters.files.events import read_events
 from cmr_agent.adapters.files.options import ReadOptions
 from cmr_agent.adapters.files.reader import Input, read_files
+from cmr_agent.adapters.files.recording import Recording
 from cmr_agent.adapters.files.writer import sample_table, utc
 from cmr_agent.adapters.model_store import ModelStore
 from cmr_agent.agent import calibration
@@ -42,14 +45,16 @@ Time = str | datetime | None
 
 def read(data: Data, tags: Sequence[str] | None = None, period_s: float | str | None = None, **options: Any) -> Table:
     """The samples on a time grid: `timestamp` in UTC and a column per tag. The period defaults to the data's."""
-    with read_files(_inputs(data), tags, ReadOptions(**options)) as recording:
+    with _opened(_inputs(data), tags, ReadOptions(**options)) as recording:
         period = recording.step if period_s is None else exact_period(period_s)
-        return _like(data, pl.concat(map(sample_table, recording.frames(tags or recording.tags, period))))
+        table = pl.concat(map(sample_table, recording.frames(recording.tags, period)))
+    empty = {name: pl.lit(None, pl.Float64) for name in recording.names if name not in recording.series}
+    return _like(data, table.with_columns(**empty).select(pl.nth(0), *map(by_name, tags or recording.names)))
 
 
 def propose(data: Data, **options: Any) -> str:
     """The configuration that `cmr-agent init` would write."""
-    with read_files(_inputs(data), None, ReadOptions(**options)) as recording:
+    with _opened(_inputs(data), None, ReadOptions(**options)) as recording:
         return text.configuration(from_recording(recording))
 
 
@@ -72,7 +77,7 @@ class Model:
     def score(self, data: Data, *, start: Time = None, end: Time = None, **options: Any) -> Table:
         """The table that `cmr-agent score` writes."""
         config, reading = self._config, ReadOptions(**options)
-        with read_files(_inputs(data), self._detector.spec.tags, reading, config.tags) as recording:
+        with _opened(_inputs(data), self._detector.spec.tags, reading, config.tags) as recording:
             parts = score_recording(recording, self._detector, 0, config.stage(self.stage), *_span(start, end, reading))
             return _like(data, pl.concat(parts))
 
@@ -83,7 +88,7 @@ def calibrate(
     """Fits a stage on healthy data. `stage` may be left out if there is only one."""
     settings, reading = _config(config), ReadOptions(**options)
     spec = settings.spec(_stage(settings, stage))
-    with read_files(_inputs(data), spec.tags, reading, settings.tags) as recording:
+    with _opened(_inputs(data), spec.tags, reading, settings.tags) as recording:
         frames = recording.frames(spec.tags, spec.period, *_span(start, end, reading))
         runs = calibration.healthy_sample(settings, spec.name, frames)
     return Model(settings, spec.name, calibration.fit_model(runs, spec, settings.stage(spec.name).detector, True))
@@ -138,9 +143,7 @@ def backtest(
     tags = run.tags_of(settings, plan)
     with ExitStack() as stack:
         sources = [inputs] if healthy is None else [inputs, _inputs(healthy)]
-        recording, *reference = (
-            stack.enter_context(read_files(each, tags, reading, settings.tags)) for each in sources
-        )
+        recording, *reference = (stack.enter_context(_opened(each, tags, reading, settings.tags)) for each in sources)
         found = run.backtest(settings, plan, recording, reference[0] if reference else None)
     scores = {stage.spec.name: _like(data, stage.scores) for stage in found.stages}
     return BacktestResult(scores, _like(data, _alarm_table(found)), _like(data, _event_table(found)), found)
@@ -176,6 +179,13 @@ def _event_table(found: Backtest) -> pl.DataFrame:
             pl.Series("limit_check_delay_s", [delay(each.limit_check, each.event.start) for each in rows], pl.Float64),
         ]
     )
+
+
+def _opened(*arguments: Any) -> Recording:
+    recording = read_files(*arguments)
+    for note in recording.notes:
+        warnings.warn(note, stacklevel=3)
+    return recording
 
 
 def _several(data: Data) -> Sequence[Any]:

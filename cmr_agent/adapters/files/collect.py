@@ -50,8 +50,10 @@ class Collector:
             columns = {*layout.time, *values, *(layout.qualities[each] for each in values if each in layout.qualities)}
             columns |= {len(layout.header)} if table.separator else set()
             columns |= set() if layout.tag is None else {layout.tag}
-            numeric = values if numbers.mark == "point" else []
-            return dated.read(table.chunks(layout.first_row, sorted(columns), numeric, advance))
+            numeric = values if numbers.mark else []
+            return dated.read(
+                table.chunks(layout.first_row, sorted(columns), numeric, numbers.mark == "comma", advance)
+            )
 
         (self._add_wide if layout.tag is None else self._add_long)(table.name, layout, chunks, numbers, qualities)
         self.words += numbers.words
@@ -138,7 +140,7 @@ class Collector:
 def _long_readings(rows: pl.DataFrame, layout: Layout, numbers: Numbers, states: Mapping[str, float]) -> Readings:
     value, quality = np.full(len(rows), np.nan), np.full(len(rows), Quality.MISSING, np.uint8)
     for column in layout.values:
-        if (empty := quality == Quality.MISSING).any():
+        if (empty := quality >= Quality.BAD).any():
             found, flags = numbers.read(rows[str(column)].filter(empty), rows[LINE].filter(empty), states)
             value[empty], quality[empty] = found, Quality.GOOD if flags is None else flags
     # A row with no value says that the tag had none then.

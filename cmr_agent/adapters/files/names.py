@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from cmr_agent.domain.errors import UserError
 
-_UNIT = re.compile(r"(.*\S)\s*(?:\(([^()]*)\)|\[([^\[\]]*)\])")
+_UNIT = re.compile(r"(.*\S)\s*(?:\(([^()]*)\)|\[([^\[\]]*)\])", re.DOTALL)
 _LIKENESSES = 5
 _PUNCTUATION = str.maketrans("‘’“”–—", "''\"\"--", "\ufeff\u200b")
 

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from cmr_agent.adapters.files.names import folded
 from cmr_agent.domain.errors import UserError
 from cmr_agent.domain.samples import Quality
 
@@ -31,7 +32,7 @@ class QualityColumn:
 
     def read(self, cells: pl.Series) -> NDArray[np.uint8]:
         text = cells.cast(pl.String).fill_null("")
-        words = {cell: cell.strip(' "').lower() for cell in text.unique()}
+        words = {cell: folded(cell).strip('"') for cell in text.unique()}
         codes = {cell: code for cell, word in words.items() if (code := _code(word)) is not None}
         if codes:
             self._settle(set(codes.values()))

@@ -94,7 +94,7 @@ def _check_tags(collector: Collector, columns: Mapping[str, str], required: Sequ
     for tag in required if usable or required else columns:
         if tag not in collector.series:
             raise UserError(
-                f"{place} has no tag {columns[tag]}. {closest(columns[tag], collector.seen)} "
+                f"{place} has no tag {columns[tag]}. {closest(columns[tag], filter(None, collector.seen))} "
                 f"If it has another name there, set `column` under [tags.{tag}]."
             )
         if not collector.series[tag].usable:
@@ -120,10 +120,10 @@ def _recording(
             f"{collector.words.total():,} cells with text such as {_common_words(collector)} count as missing."
         )
     cadences = {tag: cadence.measure(each) for tag, each in series.items()}
+    rows = cadence.measure(collector.rows)
     step = cadence.fastest_step(cadences) or SECOND
-    regular = (options.rows or cadence.rows_shown(cadences)) == "regular"
+    regular = (options.rows or cadence.rows_shown(cadences, rows)) == "regular"
     if regular and options.rows and wide:
-        rows = cadence.measure(collector.rows)
         step = (rows.shortest if exported else rows.step) or SECOND
         holds = dict.fromkeys(series, Hold.sampled(step))
     elif regular:
@@ -139,7 +139,7 @@ def _recording(
     # An export already holds what the settings made of its source.
     for tag in () if exported else holds.keys() & settings.keys():
         if longest := settings[tag].max_gap_s:
-            holds[tag] = Hold(nanos(longest), nanos(longest))
+            holds[tag] = Hold.up_to(nanos(longest))
             silence = max(silence, nanos(longest))
         holds[tag] = replace(holds[tag], lines=settings[tag].interpolation == "lines")
     return Recording(
@@ -151,7 +151,7 @@ def _recording(
         spacing=step,
         regular=regular,
         units=collector.units,
-        unusable=[tag for tag in collector.series if tag not in series],
+        names=tuple(collector.series),
         notes=notes,
     )
 

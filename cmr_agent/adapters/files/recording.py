@@ -41,7 +41,7 @@ class Recording:
     spacing: Nanos
     regular: bool
     units: dict[str, str] = field(default_factory=dict)
-    unusable: list[str] = field(default_factory=list)  # tags in the files that hold no number
+    names: tuple[str, ...] = ()  # the tags, and those in the files that hold no number
     notes: list[str] = field(default_factory=list)
 
     def __enter__(self) -> Self:
@@ -148,12 +148,15 @@ class Recording:
         spacing = np.diff(time, append=time[-1] + NEVER)[index]
         own = time[index] > cuts[:-1]
         bridged = spacing <= hold.bridge
-        stands = (found >= 0) & (bridged | (age < hold.tail - np.where(own, 0, nanos(period) // 2)))
+        stands = bridged | (age < np.where(own, hold.reach, hold.carry - nanos(period) // 2))
+        if hold.to_the_end:
+            stands |= (spacing == NEVER) & (age <= hold.bridge)
+        stands &= found >= 0
         if off is not None:
             stands &= ~off
         quality = np.where(stands, ~own, np.uint8(Quality.MISSING))
         if hold.lines:
-            return _Placement(index, quality, np.where(bridged & (age > 0) & (spacing < NEVER), age / spacing, 0))
+            return _Placement(index, quality, np.where(bridged & (age > 0), age / spacing, 0))
         one_each = bool((np.diff(index) == 1).all())
         return _Placement(slice(index[0], index[-1] + 1) if one_each else index, quality, None)
 

@@ -115,19 +115,18 @@ class DatedRows:
         header = self._layout.header
         values = [str(column) for column in self._layout.values if str(column) in undated.columns]
         text = undated.with_columns(pl.exclude(LINE).cast(pl.String).str.strip_chars().fill_null(""))
-        filled = text.filter(pl.any_horizontal(False, *(pl.col(each).str.contains(r"\d") for each in values)))
-        for row in filled.iter_rows(named=True):
-            stamp = row[TIME]
-            if folded(row[str(self._layout.time[0])]) == folded(header[self._layout.time[0]]) and any(
-                folded(row[each]) in map(folded, header) for each in values if row[each]
-            ):
-                if any(folded(row[each]) != folded(header[int(each)]) for each in values):
-                    raise UserError(f"{self._at(row[LINE])} starts a table with other columns. Give it its own file.")
-            elif re.match(r"\d", stamp):
-                raise self._unreadable(row[LINE], stamp)
-            elif not (stamp.startswith("# ") or re.match(_SUMMARY, stamp) or row.get("0", "").startswith("# ")):
-                self._undated = self._undated or (row[LINE], stamp)
-                return
+        time = self._layout.time[0]
+        heading = (pl.col(str(time)) == header[time]) & (pl.col(values[0]).is_in(header) & (pl.col(values[0]) != ""))
+        for row in text.filter(heading).iter_rows(named=True):
+            if any(row[each] != header[int(each)] for each in values):
+                raise UserError(f"{self._at(row[LINE])} starts a table with other columns. Give it its own file.")
+        comment = pl.col("0" if "0" in text else TIME).str.contains(r"^#(?:\s|$)")
+        filled = pl.any_horizontal(pl.col(values).str.contains(r"\d"))
+        suspects = text.filter(filled & ~heading & ~comment & ~pl.col(TIME).str.contains(_SUMMARY))
+        for line, stamp in suspects.filter(pl.col(TIME).str.contains(r"^\d")).select(LINE, TIME).head(1).iter_rows():
+            raise self._unreadable(line, stamp)
+        if len(suspects) and self._undated is None:
+            self._undated = suspects.select(LINE, TIME).row(0)
 
     def _check_width(self, chunk: pl.DataFrame) -> None:
         beyond = str(len(self._layout.header))

@@ -38,7 +38,12 @@ class Table(Protocol):
     exported: bool
 
     def chunks(
-        self, first_row: int, columns: Sequence[int], numeric: Collection[int] = (), advance: Advance | None = None
+        self,
+        first_row: int,
+        columns: Sequence[int],
+        numeric: Collection[int] = (),
+        decimal_comma: bool = False,
+        advance: Advance | None = None,
     ) -> Iterator[pl.DataFrame]:
         """Columns are named by their position, beside LINE. Those in `numeric` may come already parsed."""
 
@@ -78,8 +83,6 @@ class TextTable:
         with self._open() as file:
             text = self._whole_lines(file, _HEAD_CHARS)
             text += "".join(self._line(file) for _ in range(12 - text.count("\n")))
-        if "\0" in text:
-            raise self._not_text()
         lines = io.StringIO(text).readlines()[:_HEAD_ROWS]
         self.separator = max(_SEPARATORS, key=lambda separator: _dated_rows(lines[:60], separator))
         reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
@@ -91,7 +94,12 @@ class TextTable:
         _check_width(self.name, max(map(len, self.head), default=0))
 
     def chunks(
-        self, first_row: int, columns: Sequence[int], numeric: Collection[int] = (), advance: Advance | None = None
+        self,
+        first_row: int,
+        columns: Sequence[int],
+        numeric: Collection[int] = (),
+        decimal_comma: bool = False,
+        advance: Advance | None = None,
     ) -> Iterator[pl.DataFrame]:
         header = self.separator.join(map(str, range(max(columns) + 1))) + "\n"
         line, position = self._lines_before[first_row], 0
@@ -100,24 +108,38 @@ class TextTable:
                 file.readline()
             while text := self._whole_lines(file, _CHUNK_CHARS):
                 data = (header + text).encode()
-                try:
-                    chunk = self._parse(data, columns, numeric)
-                except pl.exceptions.ComputeError:  # words among the numbers
-                    numeric = ()
-                    chunk = self._parse(data, columns, numeric)
+                chunk = self._with_numbers(data, columns, numeric, decimal_comma) if numeric else None
+                if chunk is None:
+                    numeric, chunk = (), self._parse(data, columns)
                 yield _numbered(chunk, line + 1)
                 line += len(chunk)
                 if advance:
                     advance(file.buffer.tell() - position)
                     position = file.buffer.tell()
 
-    def _parse(self, data: bytes, columns: Sequence[int], numeric: Collection[int]) -> pl.DataFrame:
+    def _with_numbers(
+        self, data: bytes, columns: Sequence[int], numeric: Collection[int], decimal_comma: bool
+    ) -> pl.DataFrame | None:
+        """None if any of these cells is more than a plain number."""
+        try:
+            chunk = self._parse(data, columns, numeric, decimal_comma)
+        except pl.exceptions.ComputeError:
+            return None
+        if decimal_comma:  # polars would also take the point in 1.234 for a decimal mark
+            in_text = chunk.select(pl.col(pl.String).str.count_matches(".", literal=True).sum())
+            return chunk if data.count(b".") == sum(map(sum, in_text.rows())) else None
+        return chunk
+
+    def _parse(
+        self, data: bytes, columns: Sequence[int], numeric: Collection[int] = (), decimal_comma: bool = False
+    ) -> pl.DataFrame:
         return pl.read_csv(
             data,
             separator=self.separator,
             columns=sorted(columns),
             infer_schema=False,
             schema_overrides={str(column): pl.Float64 for column in numeric},
+            decimal_comma=decimal_comma,
             truncate_ragged_lines=True,
         )
 
@@ -137,6 +159,10 @@ class TextTable:
 
     def _whole_lines(self, file: TextIO, size: int) -> str:
         text = file.read(size) + self._line(file)
+        if "\0" in text:  # a few are left by a logger that lost power
+            if "\0" in text[:4]:
+                raise self._not_text()
+            text = text.replace("\0", "")
         if '"' in text and text.count('"') % 2:  # the cut fell inside a quoted cell
             for _ in range(100):
                 text += (line := self._line(file))
@@ -163,7 +189,12 @@ class TypedTable:
         self.head = [[each.strip() for each in names], *_text_rows(self._frame.head(_HEAD_ROWS).collect())]
 
     def chunks(
-        self, first_row: int, columns: Sequence[int], numeric: Collection[int] = (), advance: Advance | None = None
+        self,
+        first_row: int,
+        columns: Sequence[int],
+        numeric: Collection[int] = (),
+        decimal_comma: bool = False,
+        advance: Advance | None = None,
     ) -> Iterator[pl.DataFrame]:
         with library_errors(self.name):
             rows = self._frame.select(pl.len()).collect().item()
@@ -186,7 +217,12 @@ class SheetTable:
         self.head = _text_rows(top.to_polars())
 
     def chunks(
-        self, first_row: int, columns: Sequence[int], numeric: Collection[int] = (), advance: Advance | None = None
+        self,
+        first_row: int,
+        columns: Sequence[int],
+        numeric: Collection[int] = (),
+        decimal_comma: bool = False,
+        advance: Advance | None = None,
     ) -> Iterator[pl.DataFrame]:
         with library_errors(self.name):
             sheet = self._book.load_sheet(self._sheet, header_row=None, skip_rows=first_row, schema_sample_rows=None)
@@ -211,7 +247,7 @@ def _sheets(path: Path, wanted: str | None) -> list[Table]:
 
 def _dated_rows(lines: list[str], separator: str) -> int:
     rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return sum(len(row) > 1 and any(looks_like_time(cell.strip()) for cell in row) for row in rows)
+    return sum(len(row) > 1 and any(looks_like_time(cell.strip()) for cell in row[:200] + row[-3:]) for row in rows)
 
 
 def _text_rows(frame: pl.DataFrame) -> list[list[str]]:

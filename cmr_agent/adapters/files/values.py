@@ -29,10 +29,11 @@ class Numbers:
         self._place = place
         cells = _tidy(pl.Series(sample, dtype=pl.String))
         self.mark = stated or _mark_shown(cells)
-        # Where commas part the cells, or cells have types, nobody writes a thousand as 1.000.
-        if self.mark is None and separator != ";" and not cells.str.contains(r"\d,\d").any():
-            self.mark = "point" if cells.str.contains(r"\d\.\d").any() else None
-        self._points_are_plain = separator != ";"
+        # With no semicolons and no comma in any number, nobody writes a thousand as 1.000.
+        self._points_are_plain = separator != ";" and not cells.str.contains(r"^[-+\d.]+,\d+$").any()
+        if self.mark is None and self._points_are_plain and cells.str.contains(r"\d\.\d").any():
+            self.mark = "point"
+        self._mixed = self.mark is None and any(_evidence(cells))
         self.words: Counter[str] = Counter()
 
     def read(
@@ -69,7 +70,8 @@ class Numbers:
     def _spelled(self, cells: pl.Series, lines: pl.Series, states: Mapping[str, float]) -> pl.Series:
         distinct = cells.unique(maintain_order=True)
         tidy = _tidy(distinct)
-        self.mark = self.mark or _mark_shown(tidy)
+        if self.mark is None and not self._mixed:
+            self.mark = _mark_shown(tidy)
         point, comma = _as_number(tidy, "point"), _as_number(tidy, "comma")
         unclear = (point != comma).fill_null(False)
         if self._points_are_plain:
@@ -94,7 +96,8 @@ class Numbers:
 def _tidy(cells: pl.Series) -> pl.Series:
     """Takes off what spreadsheets put around and inside a number."""
     return (
-        cells.str.replace_all("[−–]", "-")
+        cells.str.normalize("NFKC")
+        .str.replace_all("[−–]", "-")
         .str.replace(r"""^(?:'|="?)|\s*%$""", "")
         .str.replace_all(r"(\d)[\s'’](\d{3})", "$1$2")
         .str.replace_all(r"(\d)[\s'’](\d{3})", "$1$2")
@@ -108,7 +111,12 @@ def _as_number(cells: pl.Series, mark: DecimalMark) -> pl.Series:
     return plain.cast(pl.Float64, strict=False).set(~cells.str.contains(_SPELLINGS[mark]), None)
 
 
-def _mark_shown(cells: pl.Series) -> DecimalMark | None:
+def _evidence(cells: pl.Series) -> tuple[int, int]:
+    """How many cells make sense only with a decimal point, and only with a decimal comma."""
     point, comma = _as_number(cells, "point").is_not_null(), _as_number(cells, "comma").is_not_null()
-    points, commas = (point & ~comma).sum(), (comma & ~point).sum()
-    return None if points == commas else "point" if points > commas else "comma"
+    return int((point & ~comma).sum()), int((comma & ~point).sum())
+
+
+def _mark_shown(cells: pl.Series) -> DecimalMark | None:
+    points, commas = _evidence(cells)
+    return "point" if points > 10 * commas else "comma" if commas > 10 * points else None

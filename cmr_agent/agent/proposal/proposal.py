@@ -66,7 +66,7 @@ def from_recording(recording: Recording) -> Proposal:
     slots = int(np.isfinite(values).any(axis=0).sum())
     rows = dict(zip(recording.tags, values, strict=True))
     profiles = {tag: Profile.of(row, slots) for tag, row in rows.items()}
-    choices = choose(profiles) | dict.fromkeys(recording.unusable, Choice(None, "holds no numbers"))
+    choices = dict.fromkeys(recording.names, Choice(None, "holds no numbers")) | choose(profiles)
     _drop_copies(choices, rows)
     links, following = _links(choices, rows, period)
     remarks = {tag: choice.reason for tag, choice in choices.items()}

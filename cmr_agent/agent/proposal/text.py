@@ -1,7 +1,8 @@
 """A proposal as a commented configuration, and as a few lines for the terminal."""
 
-import json
 import re
+
+import tomlkit
 
 from cmr_agent.agent.proposal.proposal import Proposal, ProposedStage
 from cmr_agent.domain.time import spoken
@@ -83,8 +84,8 @@ def _one_line(text: str) -> str:
 
 
 def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+    return tomlkit.string(text).as_string()
 
 
 def _key(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _quoted(name)
+    return tomlkit.key(name).as_string()
