@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import loky
+import structlog
 
 from cmr_agent.config.compute import ComputeSettings
 from cmr_agent.domain.errors import UserError
@@ -21,6 +22,8 @@ _IDLE_S = 10
 _GLANCE_S = 0.2
 
 T = TypeVar("T")
+
+log = structlog.get_logger()
 
 
 def open_executor(settings: ComputeSettings | None = None) -> AbstractContextManager[Executor]:
@@ -45,13 +48,14 @@ def result_of(future: "Future[T]", timeout_s: float, stop: threading.Event | Non
 
 @contextmanager
 def _local(settings: ComputeSettings) -> Iterator[Executor]:
-    threads = os.environ.get("OMP_NUM_THREADS") or str(max(loky.cpu_count(True) // settings.workers, 1))
+    # One core is left for monitoring, and threads do not spin: on a busy machine that made a fit many times slower.
+    threads = os.environ.get("OMP_NUM_THREADS") or str(max((loky.cpu_count(True) - 1) // settings.workers, 1))
     pool = loky.ProcessPoolExecutor(
         settings.workers,
         timeout=_IDLE_S,
         initializer=_become_worker,
         initargs=(os.getpid(), settings.nice),
-        env={"OMP_NUM_THREADS": threads},
+        env={"OMP_NUM_THREADS": threads, "OPENBLAS_NUM_THREADS": threads, "OMP_WAIT_POLICY": "PASSIVE"},
     )
     try:
         yield pool
@@ -81,6 +85,7 @@ def _die_with(parent: int) -> None:
 @contextmanager
 def _cluster(settings: ComputeSettings) -> Iterator[Executor]:
     try:
+        import dask
         from distributed import Client, KilledWorker, Security
     except ImportError:
         raise UserError("compute.cluster needs Dask. Install it with `pip install 'cmr-agent[dask]'`.") from None
@@ -102,7 +107,11 @@ def _cluster(settings: ComputeSettings) -> Iterator[Executor]:
             "Check the address and certificates under [compute], or remove compute.cluster to work locally."
         ) from None
     try:
-        yield client.get_executor(pure=False)
+        if not client.nthreads():
+            log.warning("the cluster has no workers yet, so the job waits", cluster=settings.cluster)
+        # A job's data is its arguments, by design.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "10GB"}):
+            yield client.get_executor(pure=False)
     except KilledWorker as error:
         raise UserError(f"The job killed every worker of {settings.cluster} that took it; see their logs.") from error
     except CancelledError as error:

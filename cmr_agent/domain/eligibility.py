@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cmr_agent.domain.alarms import Action, Alarm, AlarmKind, JournalEntry, Verdict
 from cmr_agent.domain.records import Mark, PeriodLabel, StageScores
@@ -59,14 +60,18 @@ def monitored(records: Iterable[StageScores], spec: StageSpec, margin: Nanos) ->
             starts, ends = np.maximum(starts, np.append(previous, times[:-1]) - step), ends + step
         previous = int(times[-1])
         usual = np.array([state is StageState.MONITORING for state in record.states])
-        _extend(good, zip(starts[usual].tolist(), ends[usual].tolist(), strict=True))
+        _extend(good, starts[usual], ends[usual])
         starts, ends, unusual = starts - margin * record.alarm, ends + margin * record.alarm, record.alarm | ~usual
-        _extend(bad, zip(starts[unusual].tolist(), ends[unusual].tolist(), strict=True))
+        _extend(bad, starts[unusual], ends[unusual])
     return without(good, bad)
 
 
-def _extend(spans: list[Span], more: Iterable[Span]) -> None:
-    spans[-1:] = merged([*spans[-1:], *more])
+def _extend(spans: list[Span], starts: NDArray[np.int64], ends: NDArray[np.int64]) -> None:
+    """A fast stage has millions of windows in a week, so those that overlap are joined as arrays."""
+    if len(starts):
+        firsts = np.append(0, np.flatnonzero(starts[1:] > ends[:-1]) + 1)
+        lows, highs = np.minimum.reduceat(starts, firsts), np.maximum.reduceat(ends, firsts)
+        spans[-1:] = merged([*spans[-1:], *zip(lows.tolist(), highs.tolist(), strict=True)])
 
 
 def alarm_span(alarm: Alarm) -> Span:

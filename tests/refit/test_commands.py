@@ -131,7 +131,7 @@ def test_a_recorded_tag_with_no_values_is_named(run, frame):
 
 def test_uncertain_values_are_learned_only_if_the_stage_says_so(run, frame, tmp_path):
     frame.quality[3] = Quality.UNCERTAIN
-    with pytest.raises(UserError, match='AIT201 was uncertain .uncertain = "learn"'):
+    with pytest.raises(UserError, match=r'AIT201 was uncertain \(uncertain = "learn"'):
         healthy_sample(load_config(), "P2", [frame])
     (tmp_path / "cmr-agent.toml").write_text(CONFIG + 'uncertain = "learn"')
     assert len(healthy_sample(load_config(), "P2", [frame])[0]) == len(frame)

@@ -85,7 +85,7 @@ def test_a_damaged_version_is_named_and_cannot_be_approved(store):
     store.path("P3", 1).write_bytes(b"firsT")
     with pytest.raises(UserError, match=r"1\.model is damaged"):
         store.approve("P3", 1, 3)
-    with pytest.raises(UserError, match="no model version 9. Its versions: 1, 2"):
+    with pytest.raises(UserError, match=r"no model version 9\. Its versions: 1, 2"):
         store.approve("P3", 9, 3)
     assert store.active("P3") == 2
 

@@ -111,6 +111,7 @@ async def test_an_unreachable_cluster_is_recorded_and_tried_again_later(gateway)
         await daemon.idle_after(1)
         daemon.ahead += HOUR
         await daemon.idle_after(2)
+        assert compute.cluster in daemon.service.warnings()[0]
     assert all(event.action is ModelAction.SKIPPED and compute.cluster in event.reason for event in daemon.events)
     assert gateway.store.active("P3") == 1
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import structlog
@@ -23,14 +23,21 @@ from cmr_agent.domain.commands import EngineerCommand
 from cmr_agent.domain.errors import UserError
 from cmr_agent.domain.records import Record
 from cmr_agent.domain.status import RefitStatus
-from cmr_agent.domain.time import HOUR, Clock, Nanos
+from cmr_agent.domain.time import DAY, HOUR, Clock, Nanos
 
 log = structlog.get_logger()
 
 Done = Coroutine[Any, Any, Any]
 
-_RETRY_AFTER = HOUR
 _STOP_WITHIN_S = 5
+
+
+@dataclass(frozen=True)
+class _Failure:
+    task: Task
+    time: Nanos
+    wait: Nanos
+    reason: str
 
 
 class RefitService:
@@ -51,7 +58,7 @@ class RefitService:
         self._status = RefitStatus()
         self._running: tuple[str, ...] = ()
         self._outcomes: Counter[str] = Counter()
-        self._failed_at: dict[tuple[str, Job, object], Nanos] = {}
+        self._failures: dict[tuple[str, Job], _Failure] = {}
         self._followed: dict[str, object] = {}
         self._wake, self._stopping = asyncio.Event(), threading.Event()
         self.reconfigure(config)
@@ -59,11 +66,19 @@ class RefitService:
     def reconfigure(self, config: Config) -> None:
         self._config, self._agenda = config, Agenda(config)
         self._store.keep = config.refit.keep_versions
-        self._failed_at.clear()
+        self._failures = {}
         self._wake.set()
 
     def status(self) -> RefitStatus:
         return replace(self._status, running=self._running, outcomes=dict(self._outcomes))
+
+    def warnings(self) -> tuple[str, ...]:
+        """While refits fail nobody is looking for drift, and that must not go unseen."""
+        stages: dict[str, list[str]] = {}
+        for failure in self._failures.values():
+            if failure.task.request is None:
+                stages.setdefault(failure.reason, []).append(failure.task.stage)
+        return tuple(f"Refits and drift checks fail for {', '.join(names)}: {why}" for why, names in stages.items())
 
     async def handle(self, command: EngineerCommand, user: str) -> str:
         order = await asyncio.to_thread(Engineer(self._config, self._store, user, self._clock()).order, command)
@@ -114,6 +129,7 @@ class RefitService:
         if self._followed.get(stage) == decision or stage not in self._config.stages:
             return
         self._followed[stage] = decision
+        self._failures = {key: each for key, each in self._failures.items() if key[0] != stage}
         if state.baseline:
             await self._close_alarms(stage, state.baseline.user, f"New baseline: {state.baseline.reason}")
         elif state.approved_at >= max(state.last_runs.values(), default=1):
@@ -128,8 +144,10 @@ class RefitService:
         return states, [self._after_failure(task, now) for task in tasks]
 
     def _after_failure(self, task: Task, now: Nanos) -> Task:
-        failed = self._failed_at.get((task.stage, task.job, task.request))
-        return task if failed is None or failed > now else replace(task, due=max(task.due, failed + _RETRY_AFTER))
+        failure = self._failures.get((task.stage, task.job))
+        if failure is None or failure.time > now or task.request not in (None, failure.task.request):
+            return task
+        return replace(task, due=max(task.due, failure.time + failure.wait))
 
     def _first_due(self, tasks: list[Task]) -> Task | None:
         now = self._clock()
@@ -170,15 +188,16 @@ class RefitService:
             await self._set_drift(task.stage, None, None)
         await self._record(outcome)
         await asyncio.to_thread(self._store.note_run, task.stage, task.job.value, outcome.event.time, task.request)
+        self._failures.pop((task.stage, task.job), None)
         self._wake.set()
 
     async def _fail(self, task: Task, error: Exception) -> None:
         """A scheduled job is tried again later. One that a person asked for is answered."""
         if not isinstance(error, UserError | OSError):
             log.error("refit failed", stage=task.stage, exc_info=error)
-        now = self._clock()
-        self._failed_at[task.stage, task.job, task.request] = now
-        await self._record(Outcome(without_version(task.stage, task.job, now, task.user, str(error) or repr(error))))
+        now, reason, last = self._clock(), str(error) or repr(error), self._failures.get((task.stage, task.job))
+        self._failures[task.stage, task.job] = _Failure(task, now, min(2 * last.wait, DAY) if last else HOUR, reason)
+        await self._record(Outcome(without_version(task.stage, task.job, now, task.user, reason)))
         if task.request:
             with suppress(UserError, OSError):
                 await asyncio.to_thread(self._store.note_run, task.stage, task.job.value, now, task.request)
