@@ -6,7 +6,7 @@ from typing import Literal
 from cmr_agent.domain.stage import StageSpec
 
 Preset = Literal["default", "paderborn", "zema", "swat"]
-ScoreName = Literal["signal", "moments", "knn", "residual", "reconstruction"]
+ScoreName = Literal["signal", "peers", "spectrum", "knn", "residual", "reconstruction"]
 Pooling = Literal["mean", "std", "max", "mean_std", "mean_max", "concat", "conditioned"]
 Metric = Literal["euclidean", "cosine"]
 Sharing = Literal["quantity", "none"]
@@ -18,7 +18,7 @@ PUBLISHED_SCORES: tuple[ScoreName, ...] = ("knn", "residual", "reconstruction")
 class Recipe:
     """The settings that a preset chooses."""
 
-    scores: tuple[ScoreName, ...] = ("signal", "moments")
+    scores: tuple[ScoreName, ...] = ("signal", "peers", "spectrum")
     memory: float = 8.0
     clean: bool = True
     alpha_x: float = 0.0
@@ -70,7 +70,7 @@ class DetectorSettings:
     # Training. None follows from the size of the data.
     steps: int | None = None
     batch_size: int | None = None
-    learning_rate: float = 5e-3
+    learning_rate: float = 1e-2
     folds: int = 3
     d_model: int = 32
     d_state: int = 8

@@ -16,11 +16,11 @@ Weights = dict[str, NDArray[Any]]
 Progress = Callable[[float, str], None]
 
 
-def part_of(progress: Progress | None, start: float, end: float) -> Progress:
+def part_of(progress: Progress | None, start: float, end: float, name: str | None = None) -> Progress:
     """Progress of a step that takes up the given part of the whole."""
 
     def report(done: float, step: str) -> None:
         if progress:
-            progress(start + (end - start) * done, step)
+            progress(start + (end - start) * done, name or step)
 
     return report

@@ -11,30 +11,61 @@ from cmr_agent.domain.stage import StageSpec
 from cmr_agent.models.arrays import Singles
 from cmr_agent.models.layers import Stack, patch_length, patches, unpatched
 
+_RIDGE = 1e-3
+_FREEDOM = 8  # of the Student's t loss, which keeps a few wild samples from steering the fit
+_FAR = 12
+
 
 class Forecaster(nn.Module):
-    """Takes whole scaled windows, and never reads an effect to predict one."""
+    """A linear regression, and Mamba blocks that learn what it leaves. It never reads an effect to predict one."""
 
     floor: Tensor
+    linear: Tensor
+    leftover: Tensor
+    explained: Tensor
 
     def __init__(self, spec: StageSpec, settings: DetectorSettings, inputs: Sequence[int], floor: Singles) -> None:
         super().__init__()
-        self.inputs = list(inputs)
+        self.inputs, self.effects, effects = list(inputs), spec.effect_rows, len(spec.effects)
         self.gain = float(settings.causal)
-        self.effects = slice(len(spec.causes), len(spec.scored))
         self.patch = patch_length(spec.window, settings)
         self.register_buffer("floor", torch.tensor(floor[self.effects, None]))
+        self.register_buffer("linear", torch.zeros(effects, 2 * len(inputs)))
+        self.register_buffer("leftover", torch.ones(effects, 1))
+        self.register_buffer("explained", torch.zeros(effects))
         self.embed = nn.Linear(len(inputs) * self.patch, settings.d_model)
         self.stack = Stack(settings, settings.layers)
-        self.head = nn.Linear(settings.d_model, 2 * len(spec.effects) * self.patch)
+        self.head = nn.Linear(settings.d_model, 2 * effects * self.patch)
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
+
+    def regress(self, windows: Tensor) -> None:
+        """Sets the linear part, before training."""
+        causes = _with_previous(self._causes(windows)).transpose(0, 1).flatten(1).double()
+        effects = windows[:, self.effects].transpose(0, 1).flatten(1).double()
+        gram = causes @ causes.T + _RIDGE * causes.shape[1] * torch.eye(len(causes))
+        linear = torch.linalg.solve(gram, causes @ effects.T).T
+        self.linear.copy_(linear)
+        self.leftover.copy_((effects - linear @ causes).square().mean(1, keepdim=True).sqrt())
+        self.explained.copy_((1 - self.leftover[:, 0].square() / effects.var(1)).nan_to_num().clamp(0, 1))
 
     def forward(self, windows: Tensor) -> tuple[Tensor, Tensor]:
         """Mean and standard deviation, each shaped (window, effect, sample)."""
-        tokens = self.stack(self.embed(patches(self.gain * windows[:, self.inputs].clamp(-12, 12), self.patch)))
-        mean, spread = unpatched(self.head(tokens), self.patch, windows.shape[2]).chunk(2, 1)
-        return mean, functional.softplus(spread) + self.floor
+        causes = self._causes(windows)
+        tokens = self.stack(self.embed(patches(causes, self.patch)))
+        rest, spread = unpatched(self.head(tokens), self.patch, windows.shape[2]).chunk(2, 1)
+        mean = torch.addcmul(self.linear @ _with_previous(causes), self.leftover, rest)
+        return mean, torch.addcmul(self.floor, self.leftover, functional.softplus(spread + 0.5))
 
     def loss(self, windows: Tensor) -> Tensor:
         mean, spread = self(windows)
-        loss: Tensor = (0.5 * ((windows[:, self.effects] - mean) / spread).square() + spread.log()).mean()
+        error = ((windows[:, self.effects] - mean) / spread).square()
+        loss: Tensor = ((_FREEDOM + 1) / 2 * (error / _FREEDOM).log1p() + spread.log()).mean()
         return loss
+
+    def _causes(self, windows: Tensor) -> Tensor:
+        return self.gain * windows[:, self.inputs].clamp(-_FAR, _FAR)
+
+
+def _with_previous(causes: Tensor) -> Tensor:
+    return torch.cat([causes, torch.cat([causes[..., :1], causes[..., :-1]], 2)], 1)

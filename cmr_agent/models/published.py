@@ -59,11 +59,12 @@ class PerChannel(nn.Module):
 
 
 class CmrMamba(nn.Module):
-    """Takes whole scaled windows and reads the given rows of them as causes and as effects."""
+    """Takes whole scaled windows and reads the given rows of them as causes."""
 
-    def __init__(self, spec: StageSpec, settings: DetectorSettings, causes: Sequence[int], effects: Sequence[int]):
+    def __init__(self, spec: StageSpec, settings: DetectorSettings, causes: Sequence[int]) -> None:
         super().__init__()
         self.recipe = recipe = settings.recipe
+        effects = range(len(spec.causes), len(spec.scored))
         self.causes, self.effects = list(causes), list(effects)
         patch, width = patch_length(spec.window, settings), settings.d_model
 

@@ -1,58 +1,69 @@
-"""From scaled windows to the features that the scores are made of."""
+"""From scaled windows to what was expected of them and the features that scores are made of."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
-from cmr_agent.models.arrays import Singles
-from cmr_agent.models.forecaster import Forecaster
+from cmr_agent.models.arrays import Flags, Singles
+from cmr_agent.models.features import Features, Layout, peer_columns, residual_columns
 from cmr_agent.models.healthy import Healthy
 from cmr_agent.models.model import Learned
-from cmr_agent.models.published import CmrMamba
-from cmr_agent.models.training import restore
+from cmr_agent.models.networks import Forecast, Networks
+from cmr_agent.models.peers import Peers
 
 
 @dataclass(frozen=True)
 class Reading:
-    features: dict[str, Singles]
-    expected: Singles
-    spread: Singles
+    features: Features
+    forecast: Forecast
+    surprises: Singles  # (window, scored tag, step)
+    missing: Flags  # (window, scored tag)
+    outside: Flags  # (window, channel): beyond the healthy range
 
 
 class Reader:
     def __init__(self, learned: Learned, device: str) -> None:
-        self.learned, self.device = learned, device
-        spec, settings = learned.spec, learned.settings
-        self.effects = slice(len(spec.causes), len(spec.scored))
-        self.forecasters = [
-            Forecaster(spec, settings, learned.inputs, learned.scaling.floor) for _ in learned.forecasters
-        ]
-        for network, weights in zip(self.forecasters, learned.forecasters, strict=True):
-            restore(network, weights)
-            network.to(device)
-        self.published = None
-        if learned.published:
-            self.published = CmrMamba(spec, settings, learned.inputs, range(len(spec.causes), len(spec.scored)))
-            restore(self.published, learned.published)
-            self.published.to(device)
+        self.learned, self.layout = learned, Layout(learned.spec)
+        self.networks, self.peers = Networks(learned, device), Peers(learned.peers)
 
-    @torch.inference_mode()
-    def read(self, windows: Singles, fold: int | None = None) -> Reading:
-        batch = torch.from_numpy(windows).to(self.device)
-        pairs = [each(batch) for each in (self.forecasters if fold is None else self.forecasters[fold : fold + 1])]
-        expected, spread = (torch.stack(part).mean(0).cpu().numpy() for part in zip(*pairs, strict=True))
-        features = {name: part.cpu().numpy() for name, part in self.published(batch).items()} if self.published else {}
-        features["signal"] = np.square((windows[:, self.effects] - expected) / spread).mean(2)
-        features["shift"] = (windows[:, self.effects] - expected).mean(2)
-        scored = windows[:, : self.effects.stop]
-        features["moments"] = np.stack([scored.mean(2), scored.std(2)], 2)
-        return Reading(features, expected, spread)
+    def read(self, windows: Singles, fold: int | None = None, peers: Peers | None = None) -> Reading:
+        forecast, published = self.networks.run(windows, fold)
+        return self.compare(windows, forecast, published, peers)
 
-    def held_out(self, healthy: Healthy) -> dict[str, Singles]:
-        folds = range(healthy.folds)
+    def compare(
+        self, windows: Singles, forecast: Forecast, published: dict[str, Singles], peers: Peers | None = None
+    ) -> Reading:
+        spec, scaling, peers = self.learned.spec, self.learned.scaling, peers or self.peers
+        effects, scored = spec.effect_rows, len(spec.scored)
+        floors, means = scaling.floors(windows), windows.mean(2)
+        missing, outside = np.isnan(means), scaling.outside(windows, floors)
+        spread = forecast.spread
+        added = np.square(floors) - np.square(scaling.floor)
+        if added.any():
+            spread = np.sqrt(np.square(spread) + added[:, effects, None])
+        if missing.any():
+            # The forecast stands in for a missing effect, and whatever leans on it is trusted that much less.
+            windows = windows.copy()
+            windows[:, effects] = np.where(missing[:, effects, None], forecast.mean, windows[:, effects])
+            added[:, effects] += 2 * missing[:, effects] * np.square(spread).mean(2)
+        surprises = peers.surprises(windows)
+        error, shift, bands = residual_columns(windows[:, effects] - forecast.mean, spread, floors[:, effects])
+        surprise, jitter = peer_columns(surprises, peers, scaling.floor, added)
+        level = means[:, :scored], np.square(floors[:, :scored])
+        columns = zip(error, shift, surprise, jitter, level, bands, strict=True)
+        values, value_floors = (np.concatenate(column, 1) for column in columns)
+        values[missing[:, self.layout.tag]] = np.nan
+        inputs = list(self.learned.inputs)
+        keys = np.hstack([means[:, inputs], windows[:, inputs].std(2)]) * self.learned.settings.causal
+        features = Features(values, value_floors, keys, published)
+        return Reading(features, Forecast(forecast.mean, spread), surprises, missing[:, :scored], outside)
+
+    def held_out(self, healthy: Healthy, peers: Sequence[Peers] | None = None) -> Features:
+        """Every window as read by the forecaster, and the peers if given, that never saw its fold."""
         parts = [
-            self.read(c, fold).features for fold in folds for c in healthy.chunks(healthy.starts[healthy.fold == fold])
+            self.read(healthy.windows(rows), fold, peers[fold] if peers else None).features
+            for fold in range(healthy.folds)
+            for rows in healthy.split(np.flatnonzero(healthy.fold == fold))
         ]
-        order = np.argsort(np.argsort(healthy.fold, kind="stable"))
-        return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+        return Features.join(parts)[np.argsort(np.argsort(healthy.fold, kind="stable"))]

@@ -11,8 +11,7 @@ from cmr_agent.domain.scores import Detector
 from cmr_agent.domain.stage import StageSpec
 from cmr_agent.domain.windows import Run, Windows
 from cmr_agent.models.arrays import Flags, Indices, Singles
-
-WEEK_S = 7 * 86400
+from cmr_agent.models.thresholds import WEEK_S
 
 
 @dataclass(frozen=True)
