@@ -4,7 +4,6 @@
 """
 
 import argparse
-import copy
 import os
 import time
 from functools import partial
@@ -13,7 +12,7 @@ from importlib.util import find_spec
 import torch
 
 from benchmarks.race import race
-from cmr_agent.models.mamba import MambaBlock
+from cmr_agent.models.mamba import MambaBlock, reference
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 
@@ -38,10 +37,11 @@ def with_weights(peer, block):
     return peer
 
 
-def on_backend(block, backend):
-    twin = copy.deepcopy(block)
-    twin.backend = backend
-    return twin
+class Reference(MambaBlock):
+    """Without the choice of back end, so that torch.compile gets one whole graph."""
+
+    def forward(self, x):
+        return reference.mix(x, self.weights())
 
 
 def cpu_peers(block, compiled):
@@ -60,7 +60,9 @@ def cpu_peers(block, compiled):
     }
     if compiled:
         torch.compiler.reset()
-        peers["torch.compile"] = torch.compile(on_backend(block, "reference"), dynamic=False)
+        peers["torch.compile"] = torch.compile(
+            with_weights(Reference(block.d_model, block.d_state), block), dynamic=False
+        )
     return peers
 
 
