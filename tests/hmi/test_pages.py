@@ -14,6 +14,7 @@ from cmr_agent.domain.alarms import Priority
 from cmr_agent.domain.stage import StageState
 from cmr_agent.domain.status import StorageStatus
 from cmr_agent.domain.time import HOUR, SECOND
+from tests.hmi.gestures import confirm, press
 from tests.hmi.served import MONITORING, PASSWORD, Gateway
 from tests.storage import records
 from tests.support.browser import TABLET, new_page
@@ -28,17 +29,6 @@ def enter(page, hmi, role, route="", url=None):
     expect(page.locator(".user")).to_contain_text(role)
     assert "token" not in page.url
     page.goto(f"{url or hmi.url}#/{route}")
-
-
-def press(within, name):
-    within.get_by_role("button", name=name, exact=True).first.click()
-
-
-def confirm(page, name, **typed):
-    for label, text in typed.items():
-        page.get_by_role("dialog").get_by_label(label).fill(text)
-    press(page.get_by_role("dialog"), name)
-    expect(page.get_by_role("dialog")).to_have_count(0)
 
 
 @pytest.mark.parametrize("break_link", [Proxy.cut, Proxy.stall])

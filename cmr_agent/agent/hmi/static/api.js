@@ -22,7 +22,12 @@ export async function call(method, path, { body, signal, patience = 40 } = {}) {
   let response, text;
   try {
     const headers = body && { "Content-Type": "application/json" };
-    response = await fetch(`api/${path}`, { method, headers, body: body && JSON.stringify(body), signal: controller.signal });
+    response = await fetch(`api/${path}`, {
+      method,
+      headers,
+      body: body && JSON.stringify(body),
+      signal: controller.signal,
+    });
     text = await response.text();
   } catch {
     throw new ApiError("The agent did not answer.", 0);
@@ -43,7 +48,10 @@ export function feed(load, show, every) {
   async function reload() {
     controller?.abort();
     const { signal } = (controller = new AbortController());
-    const [data, error] = await load({ signal }).then((data) => [data], (error) => [null, error]);
+    const [data, error] = await load({ signal }).then(
+      (data) => [data],
+      (error) => [null, error],
+    );
     if (signal.aborted) return;
     controller = null;
     dueAt = performance.now() + 1000 * (error || data.partial ? 3 : every()) - 200;

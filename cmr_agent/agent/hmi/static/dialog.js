@@ -11,7 +11,15 @@ export function ask({ title, text, fields = [], confirm, submit }) {
   const problem = el("p.problem", { role: "alert" });
   const go = el("button.primary", {}, confirm);
   const cancel = el("button", { type: "button", onclick: () => dialog.close() }, "Cancel");
-  const form = el("form", { onsubmit }, el("h2", {}, title), text && el("p", {}, text), fields, problem, el("footer", {}, cancel, go));
+  const form = el(
+    "form",
+    { onsubmit },
+    el("h2", {}, title),
+    text && el("p", {}, text),
+    fields,
+    problem,
+    el("footer", {}, cancel, go),
+  );
   const dialog = document.body.appendChild(el("dialog", { "aria-label": title }, form));
   let busy = false;
 
@@ -42,7 +50,12 @@ export function ask({ title, text, fields = [], confirm, submit }) {
 /** A failure stays until it is dismissed or the next action succeeds. */
 export function toast(text, failed = false) {
   const dismiss = el("button", { onclick: () => note.remove() }, "Dismiss");
-  const note = el(`div.toast${failed ? ".failed" : ""}`, { role: failed ? "alert" : "status" }, el("span", {}, local(text)), failed && dismiss);
+  const note = el(
+    `div.toast${failed ? ".failed" : ""}`,
+    { role: failed ? "alert" : "status" },
+    el("span", {}, local(text)),
+    failed && dismiss,
+  );
   document.getElementById("toasts").replaceChildren(note);
   if (!failed) setTimeout(() => note.remove(), TOAST_S * 1000);
 }

@@ -19,12 +19,18 @@ export function clock(time, now) {
 }
 
 export function fraction(time, digits) {
-  return Math.min(time % 1, 1 - 10 ** -digits).toFixed(digits).slice(1);
+  return Math.min(time % 1, 1 - 10 ** -digits)
+    .toFixed(digits)
+    .slice(1);
 }
 
 export function duration(length, digits = 2) {
   if (length > 0 && length < 1) return `${number(length * 1000, 3)} ms`;
-  for (const [unit, size] of [["days", 86400], ["h", 3600], ["min", 60]]) {
+  for (const [unit, size] of [
+    ["days", 86400],
+    ["h", 3600],
+    ["min", 60],
+  ]) {
     if (length >= 2 * size) return `${number(length / size, length < 10 * size ? digits : 1)} ${unit}`;
   }
   return `${number(length, 2)} s`;

@@ -31,12 +31,16 @@ const urgency = ({ state }) => ["acknowledged", "returned_unacknowledged", "unac
 export const byUrgency = (a, b) => urgency(b) - urgency(a) || byPriority(a, b);
 
 /** A stage as it may be shown: with no link, its last state says nothing about now. */
-export const believed = (stage) => (live.lost ? { ...stage, state: "unknown", detail: "No link to the agent", score: null } : stage);
+export const believed = (stage) =>
+  live.lost ? { ...stage, state: "unknown", detail: "No link to the agent", score: null } : stage;
 
 export async function refresh() {
   const turn = ++asked;
   waiting++;
-  const [status, error] = await get("status", {}, { patience: 6 }).then((status) => [status], (error) => [null, error]);
+  const [status, error] = await get("status", {}, { patience: 6 }).then(
+    (status) => [status],
+    (error) => [null, error],
+  );
   waiting--;
   if (turn < answered || (error && error.status !== 401)) return;
   [answered, heardAt] = [turn, performance.now()];

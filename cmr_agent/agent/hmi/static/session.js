@@ -34,11 +34,17 @@ export async function signOut() {
 }
 
 export function credentialFields() {
-  const hint = ["There are no users yet. Add one on the gateway with ", el("code", {}, "cmr-agent users add NAME --role operator")];
+  const hint = [
+    "There are no users yet. Add one on the gateway with ",
+    el("code", {}, "cmr-agent users add NAME --role operator"),
+  ];
   return [
     !session.any_users && el("p", {}, hint),
     field("Name", el("input", { name: "name", required: true, autocomplete: "username", autocapitalize: "none" })),
-    field("Password", el("input", { name: "password", type: "password", required: true, autocomplete: "current-password" })),
+    field(
+      "Password",
+      el("input", { name: "password", type: "password", required: true, autocomplete: "current-password" }),
+    ),
   ];
 }
 
@@ -51,6 +57,7 @@ export async function obtain(role) {
   if (may(role)) return true;
   const others = session.name ? ` ${session.name} has the ${session.role} role.` : "";
   if (!(await signIn(`This needs the ${role} role.${others}`))) return false;
-  if (!may(role)) toast(`Not done: this needs the ${role} role, and ${session.name} has the ${session.role} role.`, true);
+  if (!may(role))
+    toast(`Not done: this needs the ${role} role, and ${session.name} has the ${session.role} role.`, true);
   return may(role);
 }

@@ -8,7 +8,14 @@ import { session } from "./session.js";
 import { sound, soundState } from "./sound.js";
 import { actionButton, icon, local, notice, priorityMark, stateChip, tone, when } from "./widgets.js";
 
-export const NAVIGATION = { overview: "Overview", alarms: "Alarms", journal: "Journal", rates: "Alarm rates", sources: "Sources", models: "Models" };
+export const NAVIGATION = {
+  overview: "Overview",
+  alarms: "Alarms",
+  journal: "Journal",
+  rates: "Alarm rates",
+  sources: "Sources",
+  models: "Models",
+};
 const SECTIONS = { stage: "overview", alarm: "alarms" };
 const MOST_NOTICES = 3;
 const SPEAKER = "M2 6h2.5L8 3v10l-3.5-3H2z";
@@ -46,9 +53,15 @@ function navigation(current, waiting) {
 function tools() {
   const state = soundState();
   const label = { on: "Sound on", off: "Sound off", blocked: "Tap to allow sound" }[state];
-  const speaker = icon(SPEAKER + (state === "on" ? "M10.5 5.5a3.5 3.5 0 0 1 0 5M12.5 3.5a6.4 6.4 0 0 1 0 9" : "M11 6l4 4m0-4-4 4"));
+  const speaker = icon(
+    SPEAKER + (state === "on" ? "M10.5 5.5a3.5 3.5 0 0 1 0 5M12.5 3.5a6.4 6.4 0 0 1 0 9" : "M11 6l4 4m0-4-4 4"),
+  );
   return [
-    el("span.clock", { title: Intl.DateTimeFormat().resolvedOptions().timeZone }, live.status && !live.lost && `Live ${stamp(now()).slice(11)}`),
+    el(
+      "span.clock",
+      { title: Intl.DateTimeFormat().resolvedOptions().timeZone },
+      live.status && !live.lost && `Live ${stamp(now()).slice(11)}`,
+    ),
     actionButton([speaker, el("span", {}, label)], "toggleSound", {}, { class: `sound ${state}`, "aria-label": label }),
     el("span.user", {}, session.name, session.name && el("small", {}, session.role)),
     session.name ? actionButton("Sign out", "signOut") : !live.needsLogin && actionButton("Sign in", "signIn"),
@@ -56,8 +69,14 @@ function tools() {
 }
 
 function lostLink() {
-  const dated = live.status && `What you see is ${duration(Math.floor(sinceHeard()))} old, from ${when(live.status.time)}. New alarms will not appear.`;
-  return [icon("M3 3l10 10M13 3 3 13"), el("strong", {}, "No link to the agent"), el("span", { "aria-live": "off" }, dated, " Trying again.")];
+  const dated =
+    live.status &&
+    `What you see is ${duration(Math.floor(sinceHeard()))} old, from ${when(live.status.time)}. New alarms will not appear.`;
+  return [
+    icon("M3 3l10 10M13 3 3 13"),
+    el("strong", {}, "No link to the agent"),
+    el("span", { "aria-live": "off" }, dated, " Trying again."),
+  ];
 }
 
 function urgent(alarm) {
@@ -78,15 +97,24 @@ function tallies(alarms) {
   const shelved = live.status.alarms.filter((alarm) => alarm.state === "shelved").length;
   const byPriority = ["high", "medium", "low"].map((priority) => {
     const total = alarms.filter((alarm) => alarm.priority === priority).length;
-    return total > 0 && el("a", { href: pageLink("alarms", { priority }) }, priorityMark({ priority }), `${count(total)} ${priority}`);
+    return (
+      total > 0 &&
+      el("a", { href: pageLink("alarms", { priority }) }, priorityMark({ priority }), `${count(total)} ${priority}`)
+    );
   });
   return el(
     "div.tallies",
     {},
     byPriority,
     shelved > 0 && el("a", { href: pageLink("alarms", { show: "silenced" }) }, `${count(shelved)} shelved`),
-    idle > 0 && el("a", { href: pageLink("overview", { show: "idle" }) }, stateChip("collecting", `${count(idle)} not watched`)),
-    blind > 0 && el("a", { href: pageLink("overview", { show: "blind" }) }, stateChip("no_data", `${plural(blind, "stage")} blind`)),
+    idle > 0 &&
+      el("a", { href: pageLink("overview", { show: "idle" }) }, stateChip("collecting", `${count(idle)} not watched`)),
+    blind > 0 &&
+      el(
+        "a",
+        { href: pageLink("overview", { show: "blind" }) },
+        stateChip("no_data", `${plural(blind, "stage")} blind`),
+      ),
   );
 }
 
@@ -96,10 +124,19 @@ function notices() {
   const from = ({ gateway }) => (isFleet() ? `${gateway}: ` : "");
   const all = [
     live.status && !gateways.length && notice("blind", "No gateway has reported to this database yet."),
-    gateways.map(({ silence }) => silence && notice("blind", el("strong", {}, `${local(silence)}. `), "The state of its stages is not known.")),
-    heard.map((each) => !each.storage.ok && notice("caution", el("strong", {}, `${from(each)}Storage fault. `), local(each.storage.detail))),
+    gateways.map(
+      ({ silence }) =>
+        silence && notice("blind", el("strong", {}, `${local(silence)}. `), "The state of its stages is not known."),
+    ),
+    heard.map(
+      (each) =>
+        !each.storage.ok &&
+        notice("caution", el("strong", {}, `${from(each)}Storage fault. `), local(each.storage.detail)),
+    ),
     heard.map((each) => each.warnings.map((warning) => notice("caution", from(each), local(warning)))),
-  ].flat(2).filter(Boolean);
+  ]
+    .flat(2)
+    .filter(Boolean);
   if (all.length <= MOST_NOTICES) return all;
   const more = el("a", { href: pageLink("sources") }, `${all.length - MOST_NOTICES + 1} more faults and warnings`);
   return [...all.slice(0, MOST_NOTICES - 1), notice("caution", more)];

@@ -8,7 +8,14 @@ import { historyNotice, icon } from "./widgets.js";
 
 export const SHORTEST_LIVE_S = 10;
 const LONGEST_S = 366 * 86400;
-const SPANS = [["15 min", 900], ["1 h", 3600], ["8 h", 8 * 3600], ["Day", 86400], ["Week", 7 * 86400], ["Month", 31 * 86400]];
+const SPANS = [
+  ["15 min", 900],
+  ["1 h", 3600],
+  ["8 h", 8 * 3600],
+  ["Day", 86400],
+  ["Week", 7 * 86400],
+  ["Month", 31 * 86400],
+];
 const MOVES = {
   earlier: ["Earlier", "M10 3 5 8l5 5", "ArrowLeft"],
   later: ["Later", "M6 3l5 5-5 5", "ArrowRight"],
@@ -23,13 +30,41 @@ const MOVES = {
 export function trend(stage, home, featured = () => []) {
   const windowLength = stage.window * stage.period_s;
   let [view, chosen, data, chart] = [null, null, null, null];
-  const [spans, period, problem, picker, plots] = [el("div.segments"), el("span.period"), el("div"), el("div.picker"), el("div")];
+  const [spans, period, problem, picker, plots] = [
+    el("div.segments"),
+    el("span.period"),
+    el("div"),
+    el("div.picker"),
+    el("div"),
+  ];
   const moves = Object.entries(MOVES).map(([name, [label, path, key]]) =>
-    el("button", { "aria-label": label, title: label, "aria-keyshortcuts": key, onclick: () => move(name) }, icon(path)),
+    el(
+      "button",
+      { "aria-label": label, title: label, "aria-keyshortcuts": key, onclick: () => move(name) },
+      icon(path),
+    ),
   );
-  const jump = el("input", { type: "datetime-local", onchange: () => jump.value && centre(new Date(jump.value) / 1000) });
-  const toolbar = el("div.toolbar", {}, spans, el("div.segments", {}, moves), el("button", { onclick: () => go(null) }, "Reset"), period, el("label", {}, "Go to ", jump));
-  const element = el("section.panel.trend-panel", { "aria-label": "Trends", tabindex: 0, onclick, onkeydown }, toolbar, problem, plots, picker);
+  const jump = el("input", {
+    type: "datetime-local",
+    onchange: () => jump.value && centre(new Date(jump.value) / 1000),
+  });
+  const toolbar = el(
+    "div.toolbar",
+    {},
+    spans,
+    el("div.segments", {}, moves),
+    el("button", { onclick: () => go(null) }, "Reset"),
+    period,
+    el("label", {}, "Go to ", jump),
+  );
+  const element = el(
+    "section.panel.trend-panel",
+    { "aria-label": "Trends", tabindex: 0, onclick, onkeydown },
+    toolbar,
+    problem,
+    plots,
+    picker,
+  );
   plots.addEventListener("dblclick", () => go(null));
   const history = feed(load, show, () => (bounds()[1] < now() - 60 ? 300 : Math.max(2, length() / 500)));
 
@@ -90,7 +125,12 @@ export function trend(stage, home, featured = () => []) {
   function drawnTags() {
     if (chosen) return chosen;
     const abnormal = data.score.score.some((value, i) => value > data.score.threshold[i]);
-    const weight = (tag) => (featured().includes(tag.name) ? 2 - featured().indexOf(tag.name) / 100 : abnormal && tag.weight >= MINOR_SHARE ? tag.weight : 0);
+    const weight = (tag) =>
+      featured().includes(tag.name)
+        ? 2 - featured().indexOf(tag.name) / 100
+        : abnormal && tag.weight >= MINOR_SHARE
+          ? tag.weight
+          : 0;
     return leadingTags({ tags: data.tags.map((tag) => ({ ...tag, weight: weight(tag) })) });
   }
 
@@ -105,17 +145,29 @@ export function trend(stage, home, featured = () => []) {
   function draw() {
     if (!data) close();
     else if (chart) chart.update(data, { tags: drawnTags() });
-    else chart = timeline(plots, data, { tags: drawnTags(), onZoom: (start, end) => centre((start + end) / 2, end - start) });
+    else
+      chart = timeline(plots, data, {
+        tags: drawnTags(),
+        onZoom: (start, end) => centre((start + end) / 2, end - start),
+      });
     drawControls();
   }
 
   function drawControls() {
     const [start, end] = bounds();
     const presets = [["Window", windowLength], ...SPANS.filter(([, span]) => span > windowLength)];
-    patch(spans, presets.map(([label, span]) => el("button", { "data-span": span, "aria-pressed": String(Math.abs(length() / span - 1) < 0.001) }, label)));
+    patch(
+      spans,
+      presets.map(([label, span]) =>
+        el("button", { "data-span": span, "aria-pressed": String(Math.abs(length() / span - 1) < 0.001) }, label),
+      ),
+    );
     patch(period, isLive() ? `Last ${duration(end - start)}, live` : `${duration(end - start)} from ${stamp(start)}`);
     const drawn = data ? drawnTags() : [];
-    const chips = (role) => data.tags.filter((tag) => tag.role === role).map(({ name }) => el("button", { "data-tag": name, "aria-pressed": String(drawn.includes(name)) }, name));
+    const chips = (role) =>
+      data.tags
+        .filter((tag) => tag.role === role)
+        .map(({ name }) => el("button", { "data-tag": name, "aria-pressed": String(drawn.includes(name)) }, name));
     patch(picker, data && [el("span", {}, "Effects"), chips("effect"), el("span", {}, "Causes"), chips("cause")]);
   }
 

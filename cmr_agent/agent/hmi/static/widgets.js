@@ -32,7 +32,8 @@ const ISO_TIME = /\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z/g;
 
 export const tone = (state) => STATES[state]?.[0] ?? "blind";
 
-export const icon = (path) => svg("svg", { class: "icon", viewBox: "0 0 16 16", "aria-hidden": "true" }, svg("path", { d: path }));
+export const icon = (path) =>
+  svg("svg", { class: "icon", viewBox: "0 0 16 16", "aria-hidden": "true" }, svg("path", { d: path }));
 
 export function stateChip(state, label = words(state)) {
   return el(`span.chip.${tone(state)}`, {}, icon(STATES[state]?.[1] ?? CROSSED), label);
@@ -41,7 +42,12 @@ export function stateChip(state, label = words(state)) {
 /** Flashes while unacknowledged, is steady once acknowledged, and is hollow after a return to normal. */
 export function priorityMark({ priority, state = "acknowledged" }) {
   const [shape, digit, baseline] = PRIORITY_SHAPES[priority];
-  const attributes = { class: `mark ${priority} ${state}`, viewBox: "0 0 24 24", role: "img", "aria-label": `${words(priority)} priority` };
+  const attributes = {
+    class: `mark ${priority} ${state}`,
+    viewBox: "0 0 24 24",
+    role: "img",
+    "aria-label": `${words(priority)} priority`,
+  };
   return svg("svg", attributes, svg("path", { d: shape }), svg("text", { x: 12, y: baseline }, digit));
 }
 
@@ -50,7 +56,8 @@ export const when = (iso) => (iso ? clock(seconds(iso), now()) : "–");
 /** The agent writes times into its sentences in UTC. */
 export const local = (text) => (text ?? "").replace(ISO_TIME, when);
 
-export const placeName = (gateway, name) => (isFleet() ? [gateway, name].filter(Boolean).join(" / ") : (name ?? gateway));
+export const placeName = (gateway, name) =>
+  isFleet() ? [gateway, name].filter(Boolean).join(" / ") : (name ?? gateway);
 
 /** What an alarm or a journal entry is about. */
 export function subject({ gateway, stage, source }) {
@@ -59,14 +66,22 @@ export function subject({ gateway, stage, source }) {
 }
 
 export function actionButton(label, action, details = {}, attributes = {}) {
-  return el("button", { type: "button", "data-action": action, "data-details": JSON.stringify(details), ...attributes }, label);
+  return el(
+    "button",
+    { type: "button", "data-action": action, "data-details": JSON.stringify(details), ...attributes },
+    label,
+  );
 }
 
 export const field = (label, control) => el("label.field", {}, el("span", {}, label), control);
 
 /** `options` are [value, label] pairs. */
 export function choice(name, options, chosen) {
-  return el("select", { name }, options.map(([value, label]) => el("option", { value, selected: String(value) === String(chosen) }, label)));
+  return el(
+    "select",
+    { name },
+    options.map(([value, label]) => el("option", { value, selected: String(value) === String(chosen) }, label)),
+  );
 }
 
 export function search(label, value) {
@@ -80,29 +95,44 @@ export function filterForm(onChange, ...controls) {
 
 export function matches(text, ...fields) {
   const haystack = fields.join(" ").toLowerCase();
-  return text.toLowerCase().split(/\s+/).every((word) => haystack.includes(word));
+  return text
+    .toLowerCase()
+    .split(/\s+/)
+    .every((word) => haystack.includes(word));
 }
 
 /** `columns` are [heading, cell(row), class]. `key(row)` keeps a row's element through live updates. */
 export function table(columns, rows, { key, rowClass, empty = "None." } = {}) {
   if (!rows.length) return el("p.empty", {}, empty);
   const used = columns.filter(Boolean);
-  const head = used.map(([heading, , style]) => (heading.tagName === "TH" ? heading : el("th", { scope: "col", class: style }, heading)));
+  const head = used.map(([heading, , style]) =>
+    heading.tagName === "TH" ? heading : el("th", { scope: "col", class: style }, heading),
+  );
   const body = rows.map((row) =>
-    el("tr", { "data-key": key?.(row), class: rowClass?.(row) }, used.map(([, cell, style]) => el("td", { class: style }, cell(row)))),
+    el(
+      "tr",
+      { "data-key": key?.(row), class: rowClass?.(row) },
+      used.map(([, cell, style]) => el("td", { class: style }, cell(row))),
+    ),
   );
   return el("div.scrolls", {}, el("table", {}, el("thead", {}, el("tr", {}, head)), el("tbody", {}, body)));
 }
 
 export function facts(pairs) {
-  return el("dl.facts", {}, pairs.filter(Boolean).map(([name, value]) => [el("dt", {}, name), el("dd", {}, value)]));
+  return el(
+    "dl.facts",
+    {},
+    pairs.filter(Boolean).map(([name, value]) => [el("dt", {}, name), el("dd", {}, value)]),
+  );
 }
 
 export const panel = (title, ...content) => el("section.panel", { "data-key": title }, el("h2", {}, title), content);
 
-export const figure = (value, label, style) => el("div", { class: `figure ${style || ""}` }, el("b", {}, value), el("span", {}, label));
+export const figure = (value, label, style) =>
+  el("div", { class: `figure ${style || ""}` }, el("b", {}, value), el("span", {}, label));
 
-export const notice = (style, ...content) => el(`p.notice.${style}`, {}, icon(style === "blind" ? CROSSED : CAUTION), el("span", {}, content));
+export const notice = (style, ...content) =>
+  el(`p.notice.${style}`, {}, icon(style === "blind" ? CROSSED : CAUTION), el("span", {}, content));
 
 /** Says why history is missing or only partly there. */
 export function historyNotice(data, error) {

@@ -10,7 +10,10 @@ export function bars(element, data, { timeZone } = {}) {
   const columns = () => [data.time.map((start) => start + data.width_s / 2), data.count];
   const describe = ({ cursor: { idx } }) => {
     setText(name, data.label ?? "");
-    setText(reading, data.time[idx] == null ? "" : `${data.count[idx]} from ${stamp(data.time[idx], timeZone).slice(0, 16)}`);
+    setText(
+      reading,
+      data.time[idx] == null ? "" : `${data.count[idx]} from ${stamp(data.time[idx], timeZone).slice(0, 16)}`,
+    );
   };
   const plot = new uPlot(
     {
@@ -19,8 +22,14 @@ export function bars(element, data, { timeZone } = {}) {
         x: { range: () => [data.time[0] ?? 0, (data.time.at(-1) ?? 0) + data.width_s] },
         y: { range: (_plot, _low, high) => [0, Math.max((high ?? 0) * 1.1, 3)] },
       },
-      axes: [timeAxis(timeZone, true), valueAxis({ size: 52, incrs: [1, 2, 5, 10, 20, 50, 100, 200, 500, 1e3, 5e3, 1e4, 1e5, 1e6] })],
-      series: [{}, { fill: INK.soft, width: 0, points: { show: false }, paths: uPlot.paths.bars({ size: [0.85, 80] }) }],
+      axes: [
+        timeAxis(timeZone, true),
+        valueAxis({ size: 52, incrs: [1, 2, 5, 10, 20, 50, 100, 200, 500, 1e3, 5e3, 1e4, 1e5, 1e6] }),
+      ],
+      series: [
+        {},
+        { fill: INK.soft, width: 0, points: { show: false }, paths: uPlot.paths.bars({ size: [0.85, 80] }) },
+      ],
       cursor: { y: false, points: { show: false }, drag: { x: false } },
       hooks: { setCursor: [describe] },
     },

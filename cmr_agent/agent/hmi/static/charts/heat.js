@@ -4,19 +4,33 @@ import { GUTTER, caption, hatchGaps, paint, valueAxis } from "./plot.js";
 
 const MOST_HEAT_ROWS = 40;
 const HEAT_ROW_HEIGHT = 17;
-const CALM = [[240, 242, 243], [128, 138, 147]];
-const HOT = [[253, 236, 214], [165, 29, 18]];
+const CALM = [
+  [240, 242, 243],
+  [128, 138, 147],
+];
+const HOT = [
+  [253, 236, 214],
+  [165, 29, 18],
+];
 
 export function heatPanel(current) {
   const rows = () => {
-    const ranked = current().tags.toSorted((a, b) => b.weight - a.weight).slice(0, MOST_HEAT_ROWS);
-    return ["effect", "cause"].flatMap((role) => current().tags.filter((tag) => tag.role === role && ranked.includes(tag)));
+    const ranked = current()
+      .tags.toSorted((a, b) => b.weight - a.weight)
+      .slice(0, MOST_HEAT_ROWS);
+    return ["effect", "cause"].flatMap((role) =>
+      current().tags.filter((tag) => tag.role === role && ranked.includes(tag)),
+    );
   };
   const total = rows().length;
   return {
     key: `heat ${total}`,
     height: total * HEAT_ROW_HEIGHT + 12,
-    title: () => ["Part in the score", "darker is more, red is over the threshold", total < current().tags.length && `the ${total} largest`],
+    title: () => [
+      "Part in the score",
+      "darker is more, red is over the threshold",
+      total < current().tags.length && `the ${total} largest`,
+    ],
     columns: () => [current().score.time, current().score.score],
     series: [{ paths: () => null, points: { show: false } }],
     range: () => [0, 1],

@@ -80,11 +80,20 @@ export function effectPanel(current, name) {
     height: 112,
     columns() {
       const { time, observed, expected, band } = tag();
-      const edge = (sign) => expected.map((value, i) => (value == null || band[i] == null ? null : value + sign * band[i]));
-      const outside = observed.map((value, i) => (band[i] != null && Math.abs(value - expected[i]) > band[i] ? value : null));
+      const edge = (sign) =>
+        expected.map((value, i) => (value == null || band[i] == null ? null : value + sign * band[i]));
+      const outside = observed.map((value, i) =>
+        band[i] != null && Math.abs(value - expected[i]) > band[i] ? value : null,
+      );
       return [time, edge(1), edge(-1), expected, observed, outside];
     },
-    series: [UNSEEN_LINE, UNSEEN_LINE, line(INK.expected, { dash: [5, 3], width: 1.25 }), line(INK.line), line(INK.abnormal, { points: { show: false } })],
+    series: [
+      UNSEEN_LINE,
+      UNSEEN_LINE,
+      line(INK.expected, { dash: [5, 3], width: 1.25 }),
+      line(INK.line),
+      line(INK.abnormal, { points: { show: false } }),
+    ],
     bands: [{ series: [1, 2], fill: INK.band }],
     // The newest samples wait for a whole window before anything is expected of them.
     latest: () => tag().expected.findLastIndex((value) => value != null),
@@ -118,7 +127,13 @@ function tagPanel(current, tag) {
       const { name, role, unit, detail, weight } = tag();
       const { score = [], threshold } = current().score ?? {};
       const blamed = weight >= 0.05 && (!current().score || score.some((value, i) => value > threshold[i]));
-      return [name, unit, role, detail === "windows" && tag().time.length && "averaged", blamed && `${percent(weight)} of the deviation`];
+      return [
+        name,
+        unit,
+        role,
+        detail === "windows" && tag().time.length && "averaged",
+        blamed && `${percent(weight)} of the deviation`,
+      ];
     },
     range(_plot, low, high) {
       if (low == null) return [0, 1];
@@ -135,6 +150,9 @@ function tagPanel(current, tag) {
 
 function holes({ time, observed }, { start, end, step_s: step = 0 }) {
   if (!time.length) return [[start, end]];
-  const edges = [[start, time[0]], [time.at(-1), end]].filter(([from, to]) => to - from > Math.max(1.5 * step, (end - start) / 30));
+  const edges = [
+    [start, time[0]],
+    [time.at(-1), end],
+  ].filter(([from, to]) => to - from > Math.max(1.5 * step, (end - start) / 30));
   return [...edges, ...time.flatMap((_, i) => (observed[i] == null ? [[time[i - 1], time[i + 1]]] : []))];
 }

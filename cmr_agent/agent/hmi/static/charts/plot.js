@@ -56,7 +56,9 @@ function tick(times, i, step, timeZone) {
 export function line(stroke, more = {}) {
   const alone = (plot, index) => {
     const values = plot.data[index];
-    const found = values.flatMap((value, i) => (value != null && values[i - 1] == null && values[i + 1] == null ? i : []));
+    const found = values.flatMap((value, i) =>
+      value != null && values[i - 1] == null && values[i + 1] == null ? i : [],
+    );
     return found.length ? found : null;
   };
   return { stroke, width: 1.5, points: { show: false, filter: alone, size: 4, fill: stroke }, ...more };
@@ -89,7 +91,8 @@ export function shadeSpans(plot, spans, labelled) {
         ctx.fillRect(left, top, Math.max(width, 3), 3 * uPlot.pxRatio);
       }
       if (!labelled || !label || left < taken[kind]) continue;
-      taken[kind] = left + caption(ctx, label, left + 5 * uPlot.pxRatio, top + (kind === "alarm" ? 12 : 26) * uPlot.pxRatio);
+      taken[kind] =
+        left + caption(ctx, label, left + 5 * uPlot.pxRatio, top + (kind === "alarm" ? 12 : 26) * uPlot.pxRatio);
     }
   });
 }
@@ -147,7 +150,8 @@ export function dragToZoom(plot, onZoom) {
       const { left, width } = plot.select;
       from = null;
       select(0, 0);
-      if (type === "pointerup" && width >= SHORTEST_DRAG) onZoom(plot.posToVal(left, "x"), plot.posToVal(left + width, "x"));
+      if (type === "pointerup" && width >= SHORTEST_DRAG)
+        onZoom(plot.posToVal(left, "x"), plot.posToVal(left + width, "x"));
     });
   }
 }

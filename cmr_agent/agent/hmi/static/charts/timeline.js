@@ -60,7 +60,11 @@ export function timeline(element, data, options = {}) {
 
 /** The tags drawn when none are chosen: those with the largest part in the score. */
 export function leadingTags({ tags }) {
-  const leading = (role, most) => tags.filter((tag) => tag.role === role).sort((a, b) => b.weight - a.weight).slice(0, most);
+  const leading = (role, most) =>
+    tags
+      .filter((tag) => tag.role === role)
+      .sort((a, b) => b.weight - a.weight)
+      .slice(0, most);
   const causes = leading("cause", LEADING_CAUSES);
   const effects = leading("effect", LEADING_EFFECTS);
   const blamed = effects.filter((tag) => tag.weight >= MINOR_SHARE);
@@ -68,7 +72,8 @@ export function leadingTags({ tags }) {
 }
 
 function choosePanels(current, { panels = ["score", "effects", "causes", "heat"], tags }) {
-  const named = (names, role) => names.filter((name) => current().tags.some((tag) => tag.name === name && tag.role === role));
+  const named = (names, role) =>
+    names.filter((name) => current().tags.some((tag) => tag.name === name && tag.role === role));
   const chosen = (role) => {
     const asked = named(tags ?? [], role);
     return asked.length ? asked : named(leadingTags(current()), role);
@@ -93,7 +98,12 @@ function mountPanel(element, panel, { syncKey, zoom, timeZone, span, showTime })
       axes: [timeAxis(timeZone, showTime), panel.axis],
       series: [{}, ...panel.series],
       bands: panel.bands,
-      cursor: { y: false, points: { show: false }, sync: { key: syncKey }, bind: { mousedown: () => null, dblclick: () => null } },
+      cursor: {
+        y: false,
+        points: { show: false },
+        sync: { key: syncKey },
+        bind: { mousedown: () => null, dblclick: () => null },
+      },
       hooks: { drawAxes: [(plot) => panel.under?.(plot)], draw: [(plot) => panel.over?.(plot)], setCursor: [describe] },
     },
     panel.columns(),
@@ -112,9 +122,11 @@ function panelHeader(panel, plot, timeZone) {
   const index = Math.min(plot.cursor.idx ?? latest, times.length - 1);
   const fine = plot.scales.x.max - plot.scales.x.min < 60;
   const moment = index >= 0 && stamp(times[index], timeZone) + (fine ? fraction(times[index], 3) : "");
-  const readings = panel.readout(index).map(([style, label, value]) =>
-    el("span.reading", {}, style && el(`i.swatch.${style}`), `${label} `, el("b", {}, value)),
-  );
+  const readings = panel
+    .readout(index)
+    .map(([style, label, value]) =>
+      el("span.reading", {}, style && el(`i.swatch.${style}`), `${label} `, el("b", {}, value)),
+    );
   return [
     el("span.chart-name", {}, el("strong", {}, name), el("span.chart-notes", {}, notes.filter(Boolean).join(" · "))),
     el("span.readings", {}, readings, el("span.moment", {}, moment)),

@@ -11,7 +11,14 @@ import { actionButton, facts, historyNotice, local, notice, panel, stateChip, ta
 import { alarmHeadline } from "./stage.js";
 
 const WINDOWS_AROUND = 6;
-const KINDS = { anomaly: "Anomaly", drift: "Slow drift", no_data: "Loss of data", not_scoring: "Not scoring", storage: "Storage fault", gateway_silent: "Silent gateway" };
+const KINDS = {
+  anomaly: "Anomaly",
+  drift: "Slow drift",
+  no_data: "Loss of data",
+  not_scoring: "Not scoring",
+  storage: "Storage fault",
+  gateway_silent: "Silent gateway",
+};
 
 export function alarmPage(root, { parts: [id = ""] }) {
   const [top, main, particulars, log, plots] = [el("div"), el("div"), el("div"), el("div"), el("div")];
@@ -24,14 +31,24 @@ export function alarmPage(root, { parts: [id = ""] }) {
 
   async function load(options) {
     const alarm = await get(`alarms/${encodeURIComponent(id)}`, {}, options);
-    if (alarm.stage) stage ??= await get(`stages/${encodeURIComponent(alarm.stage)}`, { gateway: alarm.gateway }, options).catch(() => null);
+    if (alarm.stage)
+      stage ??= await get(`stages/${encodeURIComponent(alarm.stage)}`, { gateway: alarm.gateway }, options).catch(
+        () => null,
+      );
     return alarm;
   }
 
   function show(alarm, error) {
     const announcedAgain = alarm && alarm.event_id !== stored?.event_id;
     [stored, problem] = [alarm ?? stored, error];
-    if (stage && !trends) main.prepend((trends = trend(stage, () => around(current(), stage), () => featured(stored))).element);
+    if (stage && !trends)
+      main.prepend(
+        (trends = trend(
+          stage,
+          () => around(current(), stage),
+          () => featured(stored),
+        )).element,
+      );
     if (announcedAgain) drawWindow();
     trends?.tick();
     update();
@@ -55,37 +72,77 @@ export function alarmPage(root, { parts: [id = ""] }) {
     patch(particulars, findings(alarm, stage?.units ?? {}), panel("Alarm", alarmFacts(alarm)));
   }
 
-  const showLog = (data, error) => patch(log, panel("What happened", historyNotice(data, error), data && el("ul.log", {}, data.entries.map(logItem))));
-  const feeds = [feed(load, show, () => 10), feed((options) => get("journal", { alarm_id: id, limit: 30 }, options), showLog, () => 3)];
+  const showLog = (data, error) =>
+    patch(log, panel("What happened", historyNotice(data, error), data && el("ul.log", {}, data.entries.map(logItem))));
+  const feeds = [
+    feed(load, show, () => 10),
+    feed(
+      (options) => get("journal", { alarm_id: id, limit: 30 }, options),
+      showLog,
+      () => 3,
+    ),
+  ];
   const deferred = later(() => trends);
-  return { title: "Alarm", update, feeds: [...feeds, deferred], close: () => (deferred.close(), windowChart?.destroy()) };
+  return {
+    title: "Alarm",
+    update,
+    feeds: [...feeds, deferred],
+    close: () => (deferred.close(), windowChart?.destroy()),
+  };
 }
 
 function heading(alarm, stage) {
   const { gateway } = alarm;
   const buttons = stage
-    ? [actionButton("Take out of service…", "takeOut", { gateway, stage: stage.name, effects: stage.effects }), el("a.button", { href: stageLink(gateway, stage.name) }, `Stage ${stage.name}`)]
+    ? [
+        actionButton("Take out of service…", "takeOut", { gateway, stage: stage.name, effects: stage.effects }),
+        el("a.button", { href: stageLink(gateway, stage.name) }, `Stage ${stage.name}`),
+      ]
     : el("a.button", { href: pageLink("sources") }, "Sources");
-  return el("div.heading", {}, el("h1", {}, `${KINDS[alarm.kind] ?? words(alarm.kind)}: ${alarmName(alarm)}`), el("div.buttons", {}, buttons));
+  return el(
+    "div.heading",
+    {},
+    el("h1", {}, `${KINDS[alarm.kind] ?? words(alarm.kind)}: ${alarmName(alarm)}`),
+    el("div.buttons", {}, buttons),
+  );
 }
 
 function verdictButtons({ id, gateway, kind, verdict }) {
-  const button = (label, value) => actionButton(label, "judge", { gateway, alarm_id: id, verdict: value }, { "aria-pressed": String(verdict === value) });
-  return ["anomaly", "drift"].includes(kind) && el("div.segments", { "data-key": "verdict" }, button("Mark real…", "real"), button("Mark false…", "false"));
+  const button = (label, value) =>
+    actionButton(
+      label,
+      "judge",
+      { gateway, alarm_id: id, verdict: value },
+      { "aria-pressed": String(verdict === value) },
+    );
+  return (
+    ["anomaly", "drift"].includes(kind) &&
+    el("div.segments", { "data-key": "verdict" }, button("Mark real…", "real"), button("Mark false…", "false"))
+  );
 }
 
 /** An anomaly stays in alarm while its stage is blind, and the page must not suggest that it is still measured. */
 function blindness({ gateway, stage: name, active, kind }) {
-  const found = active && kind === "anomaly" && live.status.stages.find((each) => each.gateway === gateway && each.name === name);
+  const found =
+    active && kind === "anomaly" && live.status.stages.find((each) => each.gateway === gateway && each.name === name);
   const stage = found && believed(found);
   if (!stage || !["blind", "idle"].includes(tone(stage.state))) return null;
-  return notice("blind", el("strong", {}, `${name} is not being scored now, so this may have changed. `), stateChip(stage.state), ` ${local(stage.detail)}`);
+  return notice(
+    "blind",
+    el("strong", {}, `${name} is not being scored now, so this may have changed. `),
+    stateChip(stage.state),
+    ` ${local(stage.detail)}`,
+  );
 }
 
 function around({ onset, raised_at, announced_at, returned_at }, { window, period_s }) {
   const [began, ended] = [Math.min(seconds(onset), seconds(raised_at)), returned_at ? seconds(returned_at) : now()];
   const margin = Math.max(WINDOWS_AROUND * window * period_s, (ended - began) / 3);
-  return { start: began - margin, end: ended + margin < now() ? ended + margin : undefined, focus: seconds(announced_at) - (window * period_s) / 2 };
+  return {
+    start: began - margin,
+    end: ended + margin < now() ? ended + margin : undefined,
+    focus: seconds(announced_at) - (window * period_s) / 2,
+  };
 }
 
 function featured({ explanation }) {
@@ -96,7 +153,9 @@ function featured({ explanation }) {
 /** The explanation carries its own traces, so this chart needs no database. */
 function windowData(explanation, units) {
   const [start, end] = [seconds(explanation.start), seconds(explanation.end)];
-  const traced = explanation.findings.filter((finding, i) => finding.observed_trace.length > 1 && (i === 0 || finding.share >= MINOR_SHARE));
+  const traced = explanation.findings.filter(
+    (finding, i) => finding.observed_trace.length > 1 && (i === 0 || finding.share >= MINOR_SHARE),
+  );
   const tags = traced.map(({ tag, share, observed_trace: observed, expected_trace: expected, band_trace: band }) => {
     const time = observed.map((_, i) => start + ((end - start) * i) / (observed.length - 1));
     return { name: tag, role: "effect", unit: units[tag], weight: share, time, observed, expected, band };
@@ -106,7 +165,13 @@ function windowData(explanation, units) {
 
 function findings({ explanation }, units) {
   const columns = [
-    ["Tag", ({ tag, pattern }) => [el("strong", {}, tag), el("small", {}, [words(pattern), units[tag]].filter(Boolean).join(" · "))]],
+    [
+      "Tag",
+      ({ tag, pattern }) => [
+        el("strong", {}, tag),
+        el("small", {}, [words(pattern), units[tag]].filter(Boolean).join(" · ")),
+      ],
+    ],
     ["Part", ({ share }) => percent(share), "number"],
     ["Seen", ({ observed }) => number(observed), "number"],
     ["Expected", ({ expected, band }) => [number(expected), el("small", {}, `± ${number(band, 2)}`)], "number"],
@@ -128,5 +193,11 @@ function alarmFacts(alarm) {
 
 function logItem({ id, time, action, text, user, reason }) {
   const what = action === "raised" || action === "reannounced" ? `${words(action)}: ${text}` : text;
-  return el("li", { "data-key": id }, local(what), reason && el("q", {}, reason), el("small", {}, [when(time), user].filter(Boolean).join(" · ")));
+  return el(
+    "li",
+    { "data-key": id },
+    local(what),
+    reason && el("q", {}, reason),
+    el("small", {}, [when(time), user].filter(Boolean).join(" · ")),
+  );
 }

@@ -4,7 +4,19 @@ import { el, fill, patch } from "../dom.js";
 import { count, plural, words } from "../format.js";
 import { remember } from "../links.js";
 import { byPriority, byUrgency, isSilenced, live, needsAcknowledging } from "../live.js";
-import { actionButton, choice, field, filterForm, icon, matches, panel, search, subject, table, when } from "../widgets.js";
+import {
+  actionButton,
+  choice,
+  field,
+  filterForm,
+  icon,
+  matches,
+  panel,
+  search,
+  subject,
+  table,
+  when,
+} from "../widgets.js";
 
 const SHOWS = {
   "": ["All current", () => true],
@@ -22,13 +34,31 @@ const ORDERS = {
 const ROWS_AT_A_TIME = 100;
 
 export function alarmsPage(root, { query }) {
-  let [order, reversed, most] = [Object.hasOwn(ORDERS, query.order ?? "") ? query.order : "priority", Boolean(query.reversed), ROWS_AT_A_TIME];
+  let [order, reversed, most] = [
+    Object.hasOwn(ORDERS, query.order ?? "") ? query.order : "priority",
+    Boolean(query.reversed),
+    ROWS_AT_A_TIME,
+  ];
   const onChange = () => (remember({ ...filters.values(), order, reversed: reversed ? 1 : null }), update());
   const filters = filterForm(
     onChange,
     search("Find", query.text),
-    field("Show", choice("show", Object.entries(SHOWS).map(([value, [label]]) => [value, label]), query.show)),
-    field("Priority", choice("priority", [["", "Any"], ...["high", "medium", "low"].map((name) => [name, words(name)])], query.priority)),
+    field(
+      "Show",
+      choice(
+        "show",
+        Object.entries(SHOWS).map(([value, [label]]) => [value, label]),
+        query.show,
+      ),
+    ),
+    field(
+      "Priority",
+      choice(
+        "priority",
+        [["", "Any"], ...["high", "medium", "low"].map((name) => [name, words(name)])],
+        query.priority,
+      ),
+    ),
   );
   const [summary, all, list, outages] = [el("p.summary"), el("span"), el("section.panel", { onclick }), el("div")];
   filters.append(all);
@@ -57,10 +87,15 @@ export function alarmsPage(root, { query }) {
     const shown = found.slice(0, most);
     const events = shown.filter(needsAcknowledging).map(({ gateway, event_id }) => ({ gateway, event_id }));
     const hidden = alarms.length > found.length ? ` · ${count(alarms.length - found.length)} hidden by the filter` : "";
-    patch(summary, `${plural(alarms.length, "current alarm")} · ${count(alarms.filter(needsAcknowledging).length)} unacknowledged${hidden}`);
+    patch(
+      summary,
+      `${plural(alarms.length, "current alarm")} · ${count(alarms.filter(needsAcknowledging).length)} unacknowledged${hidden}`,
+    );
     patch(all, actionButton("Acknowledge all listed", "acknowledge", { events }, { disabled: !events.length }));
     const empty = alarms.length ? "No alarm matches the filter." : noAlarms("There are no current alarms");
-    const more = found.length > most && el("button.more", { "data-more": "rows" }, `Show more (${count(found.length - most)} left)`);
+    const more =
+      found.length > most &&
+      el("button.more", { "data-more": "rows" }, `Show more (${count(found.length - most)} left)`);
     patch(list, alarmTable(shown, { heading, empty }), more);
     patch(outages, outageList());
   }
@@ -69,14 +104,23 @@ export function alarmsPage(root, { query }) {
 }
 
 function outageList() {
-  const outages = live.status.gateways.flatMap(({ gateway, outages }) => outages.map((outage) => ({ gateway, ...outage })));
+  const outages = live.status.gateways.flatMap(({ gateway, outages }) =>
+    outages.map((outage) => ({ gateway, ...outage })),
+  );
   const columns = [
     ["Stage", subject, "place"],
     ["What", ({ tag }) => tag ?? "The whole stage"],
     ["By", ({ hold }) => hold.user],
     ["Reason", ({ hold }) => hold.reason],
     ["Until", ({ hold }) => when(hold.until), "tight"],
-    ["", ({ gateway, stage, tag }) => actionButton("Return to service", "putBack", { gateway, stage, tag }), "tight end"],
+    [
+      "",
+      ({ gateway, stage, tag }) => actionButton("Return to service", "putBack", { gateway, stage, tag }),
+      "tight end",
+    ],
   ];
-  return outages.length > 0 && panel("Out of service", table(columns, outages, { key: ({ gateway, stage, tag }) => `${gateway}/${stage}/${tag}` }));
+  return (
+    outages.length > 0 &&
+    panel("Out of service", table(columns, outages, { key: ({ gateway, stage, tag }) => `${gateway}/${stage}/${tag}` }))
+  );
 }

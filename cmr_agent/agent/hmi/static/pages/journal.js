@@ -8,7 +8,10 @@ import { choice, field, filterForm, historyNotice, local, priorityMark, search, 
 
 const PAGE = 100;
 const TYPING_PAUSE_MS = 250;
-const ACTIONS = "raised reannounced returned acknowledged shelved unshelved suppressed unsuppressed out_of_service in_service judged closed noted".split(" ");
+const ACTIONS =
+  "raised reannounced returned acknowledged shelved unshelved suppressed unsuppressed out_of_service in_service judged closed noted".split(
+    " ",
+  );
 
 export function journalPage(root, { query }) {
   const starts = [null]; // where each page seen so far begins
@@ -19,8 +22,26 @@ export function journalPage(root, { query }) {
   const filters = filterForm(
     onFilter,
     search("Find", query.text),
-    isFleet() && field("Gateway", choice("gateway", named(live.status.gateways.map((each) => each.gateway), "All"), query.gateway)),
-    field("Stage", choice("stage", named([...live.status.stages.map((each) => each.name), query.stage].filter(Boolean), "All"), query.stage)),
+    isFleet() &&
+      field(
+        "Gateway",
+        choice(
+          "gateway",
+          named(
+            live.status.gateways.map((each) => each.gateway),
+            "All",
+          ),
+          query.gateway,
+        ),
+      ),
+    field(
+      "Stage",
+      choice(
+        "stage",
+        named([...live.status.stages.map((each) => each.name), query.stage].filter(Boolean), "All"),
+        query.stage,
+      ),
+    ),
     field("Event", choice("action", [["", "All"], ...ACTIONS.map((name) => [name, words(name)])], query.action)),
     field("From", timeInput("start")),
     field("To", timeInput("end")),
@@ -28,7 +49,11 @@ export function journalPage(root, { query }) {
   );
   const [summary, list] = [el("p.summary"), el("section.panel", { onclick })];
   fill(root, el("div.heading", {}, el("div", {}, el("h1", {}, "Journal"), summary), filters), list);
-  const entries = feed((options) => get("journal", { ...criteria(), before: starts[page], limit: PAGE }, options), show, () => (page ? 60 : 3));
+  const entries = feed(
+    (options) => get("journal", { ...criteria(), before: starts[page], limit: PAGE }, options),
+    show,
+    () => (page ? 60 : 3),
+  );
 
   function criteria() {
     const { start, end, ...others } = filters.values();
@@ -54,7 +79,13 @@ export function journalPage(root, { query }) {
     download.hidden = !data || Boolean(data.partial);
     starts[page + 1] = data?.next;
     const offset = page * PAGE;
-    patch(summary, data && (data.total ? `${count(offset + 1)} to ${count(offset + data.entries.length)} of ${count(data.total)}, newest first` : "No entries"));
+    patch(
+      summary,
+      data &&
+        (data.total
+          ? `${count(offset + 1)} to ${count(offset + data.entries.length)} of ${count(data.total)}, newest first`
+          : "No entries"),
+    );
     patch(list, historyNotice(data, error), data && [journalTable(data.entries), pager(page, Boolean(data.next))]);
   }
 
@@ -62,13 +93,24 @@ export function journalPage(root, { query }) {
 }
 
 export function journalTable(entries) {
-  const text = (entry) => [local(entry.text), entry.message && entry.message !== entry.text && el("span.notes", {}, ` (${local(entry.message)})`)];
+  const text = (entry) => [
+    local(entry.text),
+    entry.message && entry.message !== entry.text && el("span.notes", {}, ` (${local(entry.message)})`),
+  ];
   const announces = ({ action }) => action === "raised" || action === "reannounced";
   const columns = [
     ["Time", ({ time }) => stamp(seconds(time)), "tight"],
-    ["Event", (entry) => el("span.priority", {}, announces(entry) && priorityMark({ priority: entry.priority }), words(entry.action)), "tight"],
+    [
+      "Event",
+      (entry) =>
+        el("span.priority", {}, announces(entry) && priorityMark({ priority: entry.priority }), words(entry.action)),
+      "tight",
+    ],
     ["Where", subject, "place"],
-    ["What", (entry) => (entry.alarm_id ? el("a.message", { href: alarmLink(entry.alarm_id) }, text(entry)) : text(entry))],
+    [
+      "What",
+      (entry) => (entry.alarm_id ? el("a.message", { href: alarmLink(entry.alarm_id) }, text(entry)) : text(entry)),
+    ],
     ["Who", ({ user }) => user ?? "", "place"],
     ["Why", ({ reason }) => reason],
   ];
@@ -77,6 +119,10 @@ export function journalTable(entries) {
 
 function pager(page, hasOlder) {
   const button = (label, to, possible) => el("button", { "data-page": to, disabled: !possible }, label);
-  const buttons = [button("Newest", 0, page > 0), button("Newer", page - 1, page > 0), button("Older", page + 1, hasOlder)];
+  const buttons = [
+    button("Newest", 0, page > 0),
+    button("Newer", page - 1, page > 0),
+    button("Older", page + 1, hasOlder),
+  ];
   return (page > 0 || hasOlder) && el("nav.pager", { "aria-label": "Journal pages" }, buttons);
 }

@@ -20,7 +20,10 @@ const FLOOD = 10;
 
 export function ratesPage(root, { query }) {
   const periods = Object.entries(PERIODS).map(([value, [label]]) => [value, label]);
-  const filters = filterForm(() => (remember(filters.values()), statistics.reload()), field("Period", choice("period", periods, query.period)));
+  const filters = filterForm(
+    () => (remember(filters.values()), statistics.reload()),
+    field("Period", choice("period", periods, query.period)),
+  );
   const [figures, plot, frequent, standing] = [el("div"), el("section.panel", { hidden: true }), el("div"), el("div")];
   fill(root, el("div.heading", {}, el("h1", {}, "Alarm rates"), filters), figures, plot, frequent, standing);
   const period = () => PERIODS[filters.values().period];
@@ -46,21 +49,41 @@ export function ratesPage(root, { query }) {
   }
 
   function update() {
-    const old = live.status.alarms.filter((alarm) => alarm.active && now() - seconds(alarm.raised_at) > STANDING_AFTER_S);
-    patch(standing, panel("Standing alarms", alarmTable(old.slice(0, 100), { empty: `No alarm has been active for over ${duration(STANDING_AFTER_S)}.` })));
+    const old = live.status.alarms.filter(
+      (alarm) => alarm.active && now() - seconds(alarm.raised_at) > STANDING_AFTER_S,
+    );
+    patch(
+      standing,
+      panel(
+        "Standing alarms",
+        alarmTable(old.slice(0, 100), { empty: `No alarm has been active for over ${duration(STANDING_AFTER_S)}.` }),
+      ),
+    );
   }
 
   return { update, feeds: [statistics], close: () => chart?.destroy() };
 }
 
-function keyFigures({ announcements, time, peak_per_10_min: peak, by_priority: byPriority, real, false: unfounded, chattering }) {
+function keyFigures({
+  announcements,
+  time,
+  peak_per_10_min: peak,
+  by_priority: byPriority,
+  real,
+  false: unfounded,
+  chattering,
+}) {
   const hours = (now() - seconds(time[0])) / 3600;
   return el(
     "div.figures",
     {},
     figure(count(announcements), "announced"),
     figure(number(announcements / hours, 2), "per hour, on average"),
-    figure(count(peak), peak > FLOOD ? "in the worst 10 minutes: a flood" : "in the worst 10 minutes", peak > FLOOD && "caution"),
+    figure(
+      count(peak),
+      peak > FLOOD ? "in the worst 10 minutes: a flood" : "in the worst 10 minutes",
+      peak > FLOOD && "caution",
+    ),
     figure(["high", "medium", "low"].map((name) => count(byPriority[name] ?? 0)).join(" / "), "high / medium / low"),
     figure(`${count(real)} / ${count(unfounded)}`, "marked real / false"),
     figure(count(chattering), "chattering", chattering && "caution"),

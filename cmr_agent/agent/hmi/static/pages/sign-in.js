@@ -6,7 +6,14 @@ export function signInPage(root) {
   Object.assign(session, { name: null, role: null });
   const problem = el("p.problem", { role: "alert" });
   const intro = [el("h1", {}, "Sign in"), el("p", {}, "No stages or alarms are shown until you do.")];
-  const form = el("form.panel.sign-in", { onsubmit }, intro, credentialFields(), problem, el("button.primary", {}, "Sign in"));
+  const form = el(
+    "form.panel.sign-in",
+    { onsubmit },
+    intro,
+    credentialFields(),
+    problem,
+    el("button.primary", {}, "Sign in"),
+  );
 
   function onsubmit(event) {
     event.preventDefault();
