@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from cmr_agent.adapters.storage import Database, Storage, StorageError, forwarding, reserve
+from cmr_agent.config.secret import Secret
 from cmr_agent.domain.alarms import Action, AlarmState
 from cmr_agent.domain.errors import UserError
 from cmr_agent.domain.records import StageSamples
@@ -208,8 +209,16 @@ def test_no_message_shows_a_password(tmp_path, url):
     assert "hunter2" not in str(refusal.value)
 
 
-def test_the_password_comes_from_its_own_setting(tmp_path, monkeypatch):
-    monkeypatch.setenv("CMR_TEST_PASSWORD", "p@ss/word")
-    settings = config(tmp_path, "postgresql://cmr@localhost/cmr")
-    settings = type(settings).model_validate(dict(settings) | {"database_password": {"env": "CMR_TEST_PASSWORD"}})
-    assert Database.of(settings).engine.url.password == "p@ss/word"
+def test_the_password_is_read_when_it_is_needed(postgres, postgres_url, monkeypatch):
+    with postgres.connect() as connection:
+        connection.execute("CREATE ROLE guarded LOGIN SUPERUSER PASSWORD 'p@ss/word'")
+    url = postgres_url.replace("cmr@", "guarded@")
+    with closing(Database(url, Secret(env="CMR_TEST_PASSWORD"))) as database:
+        with pytest.raises(StorageError, match="CMR_TEST_PASSWORD is not set"):
+            database.migrate()
+        monkeypatch.setenv("CMR_TEST_PASSWORD", "hunter2")
+        with pytest.raises(StorageError, match="authentication failed") as refusal:
+            database.migrate()
+        assert "hunter2" not in str(refusal.value)
+        monkeypatch.setenv("CMR_TEST_PASSWORD", "p@ss/word")
+        assert sql(database, "SELECT current_user") == [("guarded",)]

@@ -73,7 +73,7 @@ def test_a_fast_stage_keeps_a_ring_an_excerpt_and_a_spread_of_whole_windows(tmp_
             if second % 40 == 38:
                 storage.tidy()
         runs = [((run.start - at(0)) / SECOND, len(run) / 1000) for run in recorded(storage.history, period=period)]
-        assert storage.history.extent("P3").bytes < 1.1e6
+        assert storage.history.extent("P3").bytes < 0.3e6 + 0.6e6 + 2 * 0.25e6  # the excerpt touches two blocks
     assert sum(runs[-1]) == 400 and runs[-1][1] >= 16
     assert any(start <= 95.5 and start + length >= 103 for start, length in runs)
     sampled = [start for start, length in runs[:-1] if length >= 6 and not 90 < start < 104]

@@ -23,7 +23,10 @@ def binaries():
 
 
 class Postgres:
-    """A private cluster on a free loopback port. As a context manager it is started, and removed afterwards."""
+    """A private cluster on a free loopback port. As a context manager it is started, and removed afterwards.
+
+    Only a role named `guarded` is asked for its password.
+    """
 
     def __init__(self, **settings):
         self.port = free_port()
@@ -40,6 +43,8 @@ class Postgres:
         options = ["-D", "data", "-U", "cmr", "-A", "trust", "-E", "UTF8", "--locale=C.UTF-8", "--no-sync"]
         command = [self._programs / "initdb", *options]
         subprocess.run(command, cwd=self._folder, check=True, capture_output=True, **self._identity)
+        rules = self._folder / "data" / "pg_hba.conf"
+        rules.write_text(f"host all guarded 127.0.0.1/32 scram-sha-256\n{rules.read_text()}")
 
     @property
     def pid(self):

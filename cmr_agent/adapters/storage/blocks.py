@@ -25,7 +25,8 @@ _LARGE_VALUES = 2**15
 MOST_VALUES = 2**18
 
 _SUMMARISED_FROM = 512
-_STATES = (StageState.MONITORING, StageState.UNFAMILIAR, StageState.DEGRADED)
+# Stored by position, so a new one goes at the end.
+_STATES = tuple(map(StageState, ("monitoring", "unfamiliar", "degraded", "out_of_service", "stopped", "warming_up")))
 # The rows of a score series that come before the tables, which have a row per tag each.
 SCORE_ROWS = ("score", "threshold", "alarm", "unfamiliar", "degraded", "model_version")
 SCORE_TABLES = ("shares", "observed", "expected", "band")

@@ -4,10 +4,11 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from sqlalchemy import URL, Connection, inspect, make_url, text
+from sqlalchemy import URL, Connection, event, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError
 
 from cmr_agent.adapters.storage import events
@@ -16,6 +17,7 @@ from cmr_agent.adapters.storage.engines import StorageError, Store, insert_new
 from cmr_agent.adapters.storage.events import Event
 from cmr_agent.adapters.storage.tables import blocks, score_rows
 from cmr_agent.config.schema import Config
+from cmr_agent.config.secret import Secret
 from cmr_agent.domain.errors import UserError
 
 FILE_NAME = "cmr-agent.db"
@@ -30,15 +32,16 @@ _alembic = threading.Lock()  # it keeps the running migration in module variable
 class Database(Store):
     """Connects at first use, and then brings the schema up to date."""
 
-    def __init__(self, url: str | URL, password: str | None = None, wait_s: float = 5) -> None:
+    def __init__(self, url: str | URL, password: Secret | None = None, wait_s: float = 5) -> None:
         parsed = _parse(url)
         if parsed.get_backend_name() == "sqlite":
             place = f"the database {parsed.database}"
         else:
-            parsed = parsed.set(password=password) if password else parsed
             server = f"{parsed.host or parsed.query.get('host', 'localhost')}:{parsed.port or 5432}"
             place = f"the PostgreSQL database {parsed.database or parsed.username or ''} at {server}"
         super().__init__(parsed, place, wait_s)
+        if password and not self.path:
+            event.listen(self.engine, "do_connect", partial(_give_password, password))
         self._migrated = False
         self._failure: tuple[float, str] | None = None
 
@@ -49,7 +52,7 @@ class Database(Store):
         url = _parse(config.database)
         if url.get_backend_name() == "sqlite":
             url = url.set(database=str(config.state_dir / str(url.database)))
-        return cls(url, config.database_password.reveal() if config.database_password else None)
+        return cls(url, config.database_password)
 
     @contextmanager
     def writing(self, durable: bool = True) -> Iterator[Connection]:
@@ -118,6 +121,14 @@ def revision_of(connection: Connection) -> str | None:
         return None
     revision: str | None = connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}"))
     return revision
+
+
+def _give_password(password: Secret, _dialect: object, _record: object, _: object, parameters: dict[str, Any]) -> None:
+    """Read at each connect, so that what needs only the journal works without it, and it can be changed."""
+    try:
+        parameters["password"] = password.reveal()
+    except UserError as error:
+        raise StorageError(f"database_password: {error}") from None
 
 
 def _parse(url: str | URL) -> URL:

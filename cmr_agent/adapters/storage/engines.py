@@ -50,7 +50,11 @@ class Store:
                 connection.exec_driver_sql(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
-                connection.exec_driver_sql(f"SET LOCAL lock_timeout = {round(self._wait_s * 1000)}")
+                # The second keeps a gateway that vanishes mid-transaction from holding its locks for hours.
+                connection.exec_driver_sql(
+                    f"SELECT set_config('lock_timeout', '{round(self._wait_s * 1000)}', true),"
+                    " set_config('idle_in_transaction_session_timeout', '2min', true)"
+                )
             yield connection
             connection.commit()
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple, TypeVar
 
-from sqlalchemy import BigInteger, literal_column, select
+from sqlalchemy import BigInteger, func, literal_column, select
 
 from cmr_agent.adapters.codec import from_json, to_json
 from cmr_agent.adapters.storage import events
@@ -93,9 +93,10 @@ class Exchange:
     def change_silence_alarm(
         self, gateway: str, change: Callable[[list[Alarm]], tuple[T, list[JournalEntry]]]
     ) -> tuple[T, list[JournalEntry]]:
-        """Under a lock on the gateway's row, so that several consoles keep one alarm between them."""
+        """Under a lock, so that several consoles keep one alarm between them."""
         with self.database.writing() as connection:
-            connection.execute(select(gateways.c.gateway).where(gateways.c.gateway == gateway).with_for_update())
+            if not self.database.path:
+                connection.execute(select(func.pg_advisory_xact_lock(func.hashtext(gateway))))
             result, entries = change(events.alarms(connection, _OPEN_SILENCES, alarm_rows.c.gateway == gateway))
             events.write(connection, gateway, entries)
         return result, entries

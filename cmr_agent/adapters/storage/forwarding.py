@@ -22,6 +22,7 @@ from cmr_agent.domain.alarm_book import AlarmBook
 from cmr_agent.domain.status import StorageStatus
 from cmr_agent.domain.time import Clock, Nanos
 
+PROBE_EVERY_S = 5.0
 _TICK_S = 0.25
 _RETRY_S = 1.0
 _FLUSH_ON_ALARM_S = 10.0
@@ -145,7 +146,7 @@ class Forwarder:
             with suppress(StorageError):
                 self._keep_up()
             raise
-        if not sent and ("database" in self._faults or time.monotonic() - self._answered_at > 5):
+        if not sent and ("database" in self._faults or time.monotonic() - self._answered_at > PROBE_EVERY_S):
             with self._database.writing(durable=False):
                 sent = True
         if sent:

@@ -92,6 +92,8 @@ class Journal:
                 else:
                     samples = sum(each.frame.values.size for each in records if isinstance(each, StageSamples))
                     self.count_dropped(samples, sum(len(r.scores) for r in records if isinstance(r, StageScores)))
+            elif self._unwritten and self.reserve.has_room() and self._write([], []):
+                self.fault = None
             # A first failure frees the reserve, so the second try may find room.
             if self._unwritten and not (self._write([], []) or self._write([], [])):
                 del vital.events[:-_MOST_UNWRITTEN], vital.messages[:-_MOST_UNWRITTEN]
