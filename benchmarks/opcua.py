@@ -65,8 +65,7 @@ async def ours(endpoint, folder, names, load):
                 meter.values += len(batch)
 
     task = asyncio.create_task(collect())
-    # Reading the units is the last of the one-off work.
-    while not (meter.values and not source._units_to_read):
+    while not (meter.values and source.status.units):  # reading the units is the last of the one-off work
         await asyncio.sleep(0.2)
     result = await meter.read()
     task.cancel()

@@ -137,7 +137,7 @@ async def _serve(endpoint, ready, scalars, blocks):
     await server.init()
     server.set_endpoint(endpoint)
     server.set_security_policy([ua.SecurityPolicyType.NoSecurity])
-    await server.register_namespace(NAMESPACE)
+    index = await server.register_namespace(NAMESPACE)
     service = server.iserver.subscription_service
     create = service.create_subscription
 
@@ -146,6 +146,12 @@ async def _serve(endpoint, ready, scalars, blocks):
         _Load(service.subscriptions[created.SubscriptionId], scalars, blocks)
         return created
 
+    unit = ua.EUInformation(DisplayName=ua.LocalizedText("bar"))
+    for name in ("T0", "V0"):
+        variable = await server.nodes.objects.add_variable_with_id(
+            ua.NodeId(name, index), ua.QualifiedName(name, index), ua.Variant.from_python(0.0)
+        )
+        await variable.add_property(0, "EngineeringUnits", unit)
     service.create_subscription = create_subscription
     async with server:
         ready.set()

@@ -69,11 +69,14 @@ class Peer:
         identifier = await self.id_of(f"{variable.nodeid.Identifier} unit")
         await variable.add_property_with_id(identifier, ua.QualifiedName("EngineeringUnits", 0), stated)
 
-    async def write(self, variable, value, at=None, status="Good", kind=ua.VariantType.Double):
+    @staticmethod
+    def data_value(value, at, status="Good", kind=ua.VariantType.Double):
         """`at` is the source timestamp."""
         variant = ua.Variant(None) if value is None else ua.Variant(value, kind)
-        stamp = to_datetime(at or time.time_ns())
-        data = ua.DataValue(variant, ua.StatusCode.from_name(status), SourceTimestamp=stamp)
+        return ua.DataValue(variant, ua.StatusCode.from_name(status), SourceTimestamp=to_datetime(at))
+
+    async def write(self, variable, value, at=None, status="Good", kind=ua.VariantType.Double):
+        data = self.data_value(value, at or time.time_ns(), status, kind)
         await self.server.write_attribute_value(variable.nodeid, data)
 
     def count(self, variable, period=PERIOD, skew=lambda: 0):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from cmr_agent.domain.samples import Quality
+from cmr_agent.domain.slots import slot_at, slot_times
 from tests.opcua.peer import node, runs
 from tests.opcua.script import Script, at
 
@@ -101,6 +102,14 @@ def test_a_channel_that_falls_silent_is_named_and_holds_up_nothing(tmp_path):
     assert frame.end > at(9) and runs(frame, 1) == [Quality.GOOD]
     assert runs(frame)[-1] == Quality.MISSING and np.isnan(frame.values[0, 901:]).all()
     assert script.timeline.problems() == {0: "no new block is arriving"}
+
+
+def test_a_rate_whose_period_is_no_whole_number_of_nanoseconds_keeps_to_the_grid(tmp_path):
+    script = Script({"V": STAMPED | {"rate_hz": 44100}}, Fraction(1, 44100), tmp_path)
+    for number in range(4):
+        script.publish(number / 10 + 0.03, (0, np.zeros(4410), number / 10))
+    times = script.samples("V").time
+    np.testing.assert_array_equal(times, slot_times(slot_at(at(0), script.period) + 1, 3 * 4410, script.period))
 
 
 def test_bad_blocks_and_samples_that_are_no_numbers_are_bad(tmp_path):

@@ -41,8 +41,9 @@ async def test_a_node_that_appears_later_or_is_replaced_is_taken_up_unaided(peer
 async def test_calls_are_split_to_the_servers_limit(peer, tmp_path, monkeypatch, advertised):
     refused = []
     for service, field in (("read", "NodesToRead"), ("create_monitored_items", "ItemsToCreate")):
+        original = getattr(InternalSession, service)
 
-        async def limited(self, parameters, original=getattr(InternalSession, service), field=field):
+        async def limited(self, parameters, original=original, field=field):
             if len(getattr(parameters, field)) > 100:
                 refused.append(field)
                 raise ua.uaerrors.BadTooManyOperations

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cmr_agent.adapters.opcua.compiled import compiled
 from cmr_agent.adapters.opcua.decode import Values
 from cmr_agent.adapters.opcua.items import Item
 from cmr_agent.domain.samples import Batch, Quality
-from cmr_agent.domain.slots import slot_at, slot_time, slot_times
-from cmr_agent.domain.time import NEVER, Nanos, nanos
+from cmr_agent.domain.slots import slot_at, slot_time
+from cmr_agent.domain.time import NEVER, SECOND, Nanos, nanos
 
+_BAD = int(Quality.BAD)
 _MOST_WAITING = 4096
 _NO_SAMPLES = np.full(1, np.nan)
 
@@ -199,9 +201,38 @@ def _batch(pieces: list[_Piece]) -> Batch:
     start = 0
     for channel, first_slot, samples, quality in pieces:
         part = slice(start, start := start + len(samples))
-        batch.tag[part], batch.quality[part] = channel.handle, quality
-        batch.time[part] = slot_times(first_slot, len(samples), channel.period)
-        batch.value[part] = np.nan if quality >= Quality.BAD else samples
-        if quality < Quality.BAD and not (finite := np.isfinite(samples)).all():
-            batch.value[part][~finite], batch.quality[part][~finite] = np.nan, Quality.BAD
+        batch.tag[part], batch.value[part] = channel.handle, samples
+        period = channel.period.numerator * SECOND, channel.period.denominator
+        _date(batch.time[part], *divmod(first_slot * period[0], period[1]), *period)
+        _grade(batch.value[part], batch.quality[part], int(quality))
     return batch
+
+
+@compiled
+def _date(times: NDArray[np.int64], first: int, rest: int, numerator: int, denominator: int) -> None:
+    """What `slot_times` gives, without its temporary arrays: this is most of the work at 64 kHz."""
+    whole, part = divmod(numerator, denominator)
+    for at in range(len(times)):
+        times[at] = first + at * whole
+    if part:
+        for at in range(len(times)):
+            times[at] += (rest + at * part) // denominator
+
+
+@compiled
+def _grade(values: NDArray[np.float64], qualities: NDArray[np.uint8], quality: int) -> None:
+    qualities[:] = quality
+    unusable = 0
+    for at in range(len(values)):
+        unusable += not abs(values[at]) < np.inf
+    if quality >= _BAD:
+        values[:] = np.nan
+    elif unusable:
+        for at in range(len(values)):
+            if not abs(values[at]) < np.inf:
+                values[at], qualities[at] = np.nan, _BAD
+
+
+def load_block_loops() -> None:
+    """Compiles them or reads them from the cache, which is too slow for the event loop."""
+    _batch([_Piece(_Channel(0, Fraction(1), None, False), 0, _NO_SAMPLES, Quality.MISSING)])

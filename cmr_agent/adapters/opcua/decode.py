@@ -133,10 +133,6 @@ class Reply:
             results.append((status, continuation, values))
         return results
 
-    def results(self) -> Values:
-        """Of a Read."""
-        return self._values(self.buffer, with_handles=False)
-
     def _extension_object(self) -> tuple[ua.NodeId, Buffer]:
         kind = nodeid_from_binary(self.buffer)
         size = self.count() if self.number("B") else 0

@@ -22,6 +22,7 @@ class Feed:
         self.subscriptions = Subscriptions(session, items, publish_interval(session.settings, items))
         self.nodes: dict[int, ua.NodeId] = {}  # by handle
         self.refused: dict[int, str] = {}
+        self.without_units: list[int] = []
         self.warnings: list[str] = []
         self._session = session
         self._items = items
@@ -39,6 +40,7 @@ class Feed:
         for handle, text in texts.items():
             if handle in wanted and handle not in codes:
                 self.nodes[handle] = wanted[handle]
+                self.without_units.append(handle)
                 self.refused.pop(handle, None)
             else:
                 self.nodes.pop(handle, None)

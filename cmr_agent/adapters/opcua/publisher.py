@@ -180,7 +180,7 @@ class _Tree:
 
     async def _remove(self, path: str) -> None:
         """Left to find the references itself, asyncua would search every node for each one that is deleted."""
-        await self._node(path.rpartition("/")[0]).delete_reference(self._node(path), ua.NodeIds.Organizes)
+        await self._node(path.rpartition("/")[0]).delete_reference(self._node(path).nodeid, ua.NodeIds.Organizes)
         gone = [self._node(path, name).nodeid for name in ("", *self._shown.pop(path))]
         items = [ua.DeleteNodesItem(node, DeleteTargetReferences=False) for node in gone]
         await self._server.iserver.isession.delete_nodes(ua.DeleteNodesParameters(items))

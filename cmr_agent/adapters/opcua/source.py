@@ -65,7 +65,6 @@ class OpcUaSource:
         self._timeline = Timeline(settings, self._items)
         self._feed: Feed | None = None
         self._units: dict[str, str] = {}
-        self._units_to_read: list[int] = []
         self._link, self._since, self._detail = LinkState.CONNECTING, clock(), ""
         self._connects = 0
         self._retry_s = _FIRST_RETRY_S
@@ -138,7 +137,6 @@ class OpcUaSource:
         await feed.subscribe(range(len(self._items)))
         self._timeline.adopt(feed.subscriptions)
         self._timeline.begin(self._clock())
-        self._units_to_read = list(feed.nodes)
         self._feed, self._last_heard = feed, time.monotonic()
         return feed
 
@@ -192,12 +190,14 @@ class OpcUaSource:
                 self._log.error("tags cannot be read", count=len(fresh), tags=dict(islice(fresh.items(), _MOST_LOGGED)))
             reported = dict(feed.refused)
             await feed.remember_namespaces()
-            self._units, self._units_to_read = self._units | await feed.units(self._units_to_read), []
+            # One try: a unit that cannot be decoded must not break the link again and again.
+            unread, feed.without_units = feed.without_units, []
+            self._units = self._units | await feed.units(unread)
             await asyncio.sleep(2 * self._settings.timeout_s)
             if again := sorted({*feed.refused, *self._timeline.gone()}):
+                self._timeline.expect_first_values(again)
                 await feed.subscribe(again)
                 self._timeline.adopt(feed.subscriptions)
-                self._units_to_read = again
 
     async def _backfill(self, feed: Feed, queue: asyncio.Queue[Batch]) -> None:
         """Each outage gets one try: history that breaks the link must not keep live values away."""

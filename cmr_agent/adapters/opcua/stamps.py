@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cmr_agent.adapters.opcua.blocks import load_block_loops
 from cmr_agent.adapters.opcua.compiled import compiled
 from cmr_agent.adapters.opcua.decode import NO_TIME, RECORD, load_decoder
 from cmr_agent.domain.samples import Quality
@@ -127,5 +128,6 @@ def place(
 def load_loops() -> None:
     """Compiles the loops or reads them from the cache, which is too slow for the event loop."""
     load_decoder()
+    load_block_loops()
     records, items = np.zeros(0, RECORD), np.zeros(0, STATE)
     place(records, align(records, items, 0, 0, 0, 0), items, 0, 0)

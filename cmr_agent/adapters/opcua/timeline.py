@@ -47,6 +47,10 @@ class Timeline:
         self._blocks = self._new_blocks()
         self._state["seen"] = False
 
+    def expect_first_values(self, handles: list[int]) -> None:
+        """Their timestamps may be of any age, and say nothing of a clock."""
+        self._state["seen"][handles] = False
+
     def adopt(self, subscriptions: Subscriptions) -> None:
         """Takes note of what the server has granted."""
         granted = subscriptions.granted

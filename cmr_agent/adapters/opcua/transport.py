@@ -85,6 +85,11 @@ class Socket(UASocketProtocol):
         reply.add_done_callback(lambda done: done.cancelled() or done.exception())
         return reply
 
+    def _call_callback(self, request_id: int, body: Buffer | ua.Acknowledge) -> None:
+        if isinstance(body, Buffer) and not self._connection.is_open():
+            self.check_answer(body, "")  # some servers refuse a certificate with a fault that asyncua does not expect
+        super()._call_callback(request_id, body)
+
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
         unfinished = self.receive_buffer or b""

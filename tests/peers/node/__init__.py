@@ -6,12 +6,20 @@ import threading
 from contextlib import contextmanager
 from pathlib import Path
 
+from tests.support.needs import lacking, program
+
 FOLDER = Path(__file__).parent
 INSTALL = "npm install --no-package-lock --prefix tests/peers/node"
 
 
 def installed():
     return (FOLDER / "node_modules" / "node-opcua").is_dir()
+
+
+def require():
+    program("node")
+    if not installed():
+        lacking(f"node-opcua is not installed; run: {INSTALL}")
 
 
 @contextmanager

@@ -55,6 +55,7 @@ function addPlant(addressSpace) {
 }
 
 async function main() {
+  opcua.MonitoredItem.minimumSamplingInterval = 0;
   const certificates = (name) =>
     new opcua.OPCUACertificateManager({ rootFolder: `${folder}/${name}`, automaticallyAcceptUnknownCertificate: false });
   const server = new opcua.OPCUAServer({
@@ -69,7 +70,7 @@ async function main() {
     securityPolicies: users
       ? [SecurityPolicy.Basic256Sha256, SecurityPolicy.Aes128_Sha256_RsaOaep, SecurityPolicy.Aes256_Sha256_RsaPss]
       : [SecurityPolicy.None],
-    serverCapabilities: limits,
+    serverCapabilities: { minSupportedSampleRate: 0, ...limits },
   });
   await server.initialize();
   addPlant(server.engine.addressSpace);
