@@ -28,6 +28,7 @@ _LEARNED_S = 3 * 3600  # of plant time
 _HEALTHY_WINDOWS = 3
 _FAULT_LASTS_S = 180
 _PATIENCE_S = 180
+_LOG_LINES = 12  # shown of a process that stops, since its log goes with the folder
 _PR_SET_PDEATHSIG = 1
 
 _STORIES = {
@@ -178,8 +179,8 @@ class _Demo:
     def _check_children(self) -> None:
         for command, child in self._children.items():
             if child.poll() is not None:
-                last_words = self._log_of(command).read_text(errors="replace").strip().rpartition("\n")[2]
-                raise UserError(f"`cmr-agent {command}` stopped with status {child.returncode}. {last_words}")
+                last_words = "\n".join(self._log_of(command).read_text(errors="replace").splitlines()[-_LOG_LINES:])
+                raise UserError(f"`cmr-agent {command}` stopped with status {child.returncode}:\n{last_words}")
 
 
 @contextmanager
