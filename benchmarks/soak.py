@@ -26,6 +26,7 @@ from cmr_agent.adapters.storage import Storage
 from cmr_agent.agent.current import current_status
 from cmr_agent.config.load import load_config
 from cmr_agent.domain.samples import Quality
+from cmr_agent.domain.time import SECOND, iso
 from tests.plant.processes import simulating, started
 from tests.support.postgres import Postgres
 from tests.support.processes import cli, free_port, until
@@ -52,8 +53,8 @@ def configure(path, stack, database):
 def watch(url, stopping, answers):
     with httpx.Client(base_url=url, timeout=30, trust_env=False) as client:
         while not stopping.wait(1):
-            stage, now = random.choice(["P1", "P2", "P3"]), time.time()
-            chart = f"/api/gateways/soak/stages/{stage}/timeline?start={now - random.choice([30, 600])}&end={now}"
+            stage, start = random.choice(["P1", "P2", "P3"]), time.time_ns() - random.choice([30, 600]) * SECOND
+            chart = f"/api/stages/{stage}/timeline?start={iso(start)}"
             for page in ("/api/status", random.choice(["/api/alarms", "/api/journal", "/", chart])):
                 try:
                     answers[client.get(page).status_code] += 1
@@ -90,7 +91,7 @@ def soak(folder, minutes):
         stack.enter_context(simulating(path, f"--period={float(PERIOD)}", fault))
         proxies, config = configure(path, stack, database), load_config(path)
         healthy = folder / "healthy.parquet"
-        cli("simulate", f"--period={float(PERIOD)}", "--seed=1", "--duration=12h", "--out", healthy)
+        cli("simulate", f"--period={float(PERIOD)}", "--seed=1", "--duration=6h", "--out", healthy)
         for stage in config.stages:
             cli("calibrate", "--config", path, "--stage", stage, "--from", healthy, timeout=900)
         with started(folder / "daemon.log", "run", "--config", path) as daemon:

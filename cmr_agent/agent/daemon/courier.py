@@ -46,8 +46,8 @@ class Courier:
                 due = await asyncio.to_thread(self._due) if self.notifiers or self._kept != set() else []
                 # Each target has its own thread, so a dead mail server does not hold up the webhook.
                 for name, deliveries in groupby(sorted(due, key=attrgetter("target")), attrgetter("target")):
-                    if name in idle:
-                        self._sending[name] = senders.create_task(self._send(name, list(deliveries)))
+                    if name in idle and (notifier := self.notifiers.get(name)):
+                        self._sending[name] = senders.create_task(self._send(name, notifier, list(deliveries)))
                 await asyncio.sleep(_POLL_S)
 
     def _due(self) -> list[Delivery]:
@@ -60,22 +60,20 @@ class Courier:
         except StorageError:  # shown by the storage status
             return []
 
-    async def _send(self, name: str, deliveries: list[Delivery]) -> None:
-        notifier = self.notifiers.get(name)
+    async def _send(self, name: str, notifier: Notifier, deliveries: list[Delivery]) -> None:
         with suppress(StorageError):
-            while notifier and deliveries and await asyncio.to_thread(self._deliver, notifier, deliveries[0]):
-                del deliveries[0]
+            for position, delivery in enumerate(deliveries):
+                if not await asyncio.to_thread(notifier.send, delivery.entry):
+                    await self._pause(name, deliveries[position:])
+                    return
+                await asyncio.to_thread(self._outbox.delivered, delivery.id)
                 self.failing -= {name}
-            if deliveries:
-                pause = min(2 ** min(deliveries[0].attempts, 16), _LONGEST_PAUSE_S)
-                log.warning("notification failed", target=name, retry_in_s=pause)
-                self.failing |= {name}
-                until = self._clock() + nanos(pause)
-                await asyncio.to_thread(lambda: [self._outbox.postpone(each.id, until) for each in deliveries])
-                await asyncio.sleep(pause)  # so that a later message cannot overtake these
 
-    def _deliver(self, notifier: Notifier, delivery: Delivery) -> bool:
-        sent = notifier.send(delivery.entry)
-        if sent:
-            self._outbox.delivered(delivery.id)
-        return sent
+    async def _pause(self, name: str, deliveries: list[Delivery]) -> None:
+        pause = min(2 ** min(deliveries[0].attempts, 16), _LONGEST_PAUSE_S)
+        log.warning("notification failed", target=name, retry_in_s=pause)
+        self.failing |= {name}
+        until = self._clock() + nanos(pause)
+        for delivery in deliveries:
+            await asyncio.to_thread(self._outbox.postpone, delivery.id, until)
+        await asyncio.sleep(pause)  # so that a later message cannot overtake these

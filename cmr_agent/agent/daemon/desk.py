@@ -42,7 +42,7 @@ class Desk:
     def status(self) -> GatewayStatus:
         if self._status is None or time.monotonic() - self._status[0] > _STATUS_STANDS_S:
             status = self._gateway.status()
-            warnings = tuple(filter(None, [self.reload_warning, *status.warnings]))
+            warnings = tuple(filter(None, [self.reload_warning, *status.warnings, *self.refits.warnings()]))
             self._status = time.monotonic(), replace(status, refits=self.refits.status(), warnings=warnings)
         return self._status[1]
 
