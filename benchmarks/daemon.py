@@ -16,10 +16,12 @@ from pathlib import Path
 import numpy as np
 import psutil
 import tomlkit
+from sqlalchemy import select
 
 from benchmarks.opcua_load import RATE_HZ, load_server, node
 from cmr_agent.adapters.model_store import ModelStore, Version
-from cmr_agent.adapters.storage import History, Storage
+from cmr_agent.adapters.storage import Storage
+from cmr_agent.adapters.storage.tables import journal_rows
 from cmr_agent.agent.current import current_status
 from cmr_agent.config.load import load_config
 from cmr_agent.domain.samples import Frame
@@ -105,17 +107,15 @@ def install_models(config, load, fitted):
 
 def alarm_delays(config, until_s):
     """Seconds from each announcing window's last sample until its journal entry can be read from the database."""
-    delays, seen = [], set()
+    seen = {}
     with Storage(config) as storage:
-        stored = History(storage.database, config.gateway)
         while time.time() < until_s:
             time.sleep(0.01)
-            if stored.entries(limit=1).total > len(seen):
-                now, page = time.time_ns(), stored.entries(limit=len(config.stages) * 2 + 50)
-                fresh = [entry for entry in page.entries if entry.id not in seen and entry.time <= now]
-                seen |= {entry.id for entry in fresh}
-                delays += [(now - e.alarm.explanation.end) / 1e9 for e in fresh if e.announces and e.alarm.explanation]
-    return np.array(delays)
+            with storage.database.reading() as connection:
+                ids = connection.scalars(select(journal_rows.c.id)).all()
+            seen = dict.fromkeys(ids, time.time_ns()) | seen
+        announced = [entry for entry in storage.history.all_entries() if entry.announces and entry.id in seen]
+    return np.array([(seen[e.id] - e.alarm.explanation.end) / 1e9 for e in announced if e.alarm.explanation])
 
 
 def measure(load, folder, fitted):

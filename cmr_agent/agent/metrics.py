@@ -73,8 +73,9 @@ def _families(status: GatewayStatus) -> Iterator[Metric]:
     yield _family(_COUNTER, "refits", "Refits, by outcome", ["outcome"], outcomes)
     yield _family(_GAUGE, "refits_running", "Refits under way", [], [([], len(status.refits.running))])
     yield _family(_GAUGE, "queued_windows", "Windows waiting to be scored", [], [([], status.queued_windows)])
-    waiting = [([], status.pending_notifications)]
-    yield _family(_GAUGE, "pending_notifications", "Notifications waiting to be sent", [], waiting)
+    yield _family(
+        _GAUGE, "pending_notifications", "Notifications not yet sent", [], [([], status.pending_notifications)]
+    )
 
 
 def _fields(label: str, table: Iterable[tuple[str, Any, str, str]], items: Mapping[str, Any]) -> Iterator[Metric]:

@@ -42,7 +42,7 @@ class Inlet:
     def lost_tags(self) -> list[str]:
         """The tags that some stage needs and that have no value."""
         used = self.layers[0][0] >= 0 if self.layers else False
-        return [self.tags[index] for index in np.flatnonzero((self.latest.quality >= Quality.BAD) & used)]
+        return [self.tags[index] for index in np.flatnonzero((self.latest.quality >= Quality.BAD) & used).tolist()]
 
 
 @dataclass(eq=False)

@@ -29,14 +29,15 @@ def stopped(spec: StageSpec, frame: Frame) -> NDArray[np.bool_]:
     """Slots in which the run condition is known to be false."""
     if spec.running is None:
         return np.zeros(len(frame), np.bool_)
-    return np.less_equal(frame.values[frame.tags.index(spec.running.tag)], spec.running.above)
+    off: NDArray[np.bool_] = frame.values[frame.tags.index(spec.running.tag)] <= spec.running.above
+    return off
 
 
 def sighted(spec: StageSpec, frame: Frame) -> NDArray[np.bool_]:
     """Slots with a value for at least one effect and for every other tag."""
     known = np.isfinite(frame.values)
     known[spec.effect_rows] = known[spec.effect_rows].any(axis=0)
-    return np.logical_and.reduce(known, axis=0)  # type: ignore[no-any-return]
+    return np.asarray(known.all(axis=0))
 
 
 def without_uncertain(frame: Frame) -> Frame:
@@ -182,7 +183,7 @@ class Windower:
         """Leaves out windows in which every effect has a hole."""
         whole = np.ones(len(values), np.bool_)
         if holed:
-            whole = np.isfinite(values[:, self._spec.effect_rows].max(axis=2)).any(axis=1)  # type: ignore[assignment]
+            whole = np.isfinite(values[:, self._spec.effect_rows].max(axis=2)).any(axis=1)
         self.discarded += len(whole) - int(whole.sum())
         for low, high in stretches(whole):
             yield Windows(values[low:high], start[low:high], end[low:high], self._after_gap or low > 0)
