@@ -23,7 +23,7 @@ from cmr_agent.config.schema import Config
 from cmr_agent.domain.errors import UserError
 from cmr_agent.domain.time import Clock
 
-_FIXED_AT_START = ("gateway", "state_dir", "database", "database_password", "hmi", "storage", "publish")
+_FIXED_AT_START = ("gateway", "state_dir", "database", "database_password", "hmi", "publish")
 _STALLED_AFTER_S = 60.0
 _SAVE_STATUS_EVERY_S = 60.0
 _DRAIN_S = 10.0
