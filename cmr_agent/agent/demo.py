@@ -25,6 +25,7 @@ from cmr_agent.domain.time import SECOND, nanos, spoken
 
 _SPEED = 10
 _LEARNED_S = 3 * 3600  # of plant time
+_TRAINING_STEPS = 200  # fewer than the default, so that nobody waits
 _HEALTHY_WINDOWS = 3
 _FAULT_LASTS_S = 180
 _PATIENCE_S = 180
@@ -76,9 +77,8 @@ class _Demo:
         )
         self._wait("the plant to start", described.exists)
         (port,) = usable_ports({"--port": port})
-        self._config_path.write_text(
-            f'gateway = "demo"\n\n[hmi]\nlisten = "{HOST}:{port}"\n\n{described.read_text("utf-8")}', "utf-8"
-        )
+        own = f'gateway = "demo"\nhmi.listen = "{HOST}:{port}"\ndetector.steps = {_TRAINING_STEPS}\n\n'
+        self._config_path.write_text(own + described.read_text("utf-8"), "utf-8")
         return load_config(self._config_path)
 
     @contextmanager

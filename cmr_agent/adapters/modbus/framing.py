@@ -14,7 +14,7 @@ from pymodbus.pdu import data_message
 from cmr_agent.config.modbus import BIT_TABLES, TableName
 
 # The only requests that the agent can send.
-_READS = {
+_READS: dict[TableName, type[data_message.PDUreadCoils | data_message.PDUreadHoldingRegisters]] = {
     "coil": data_message.PDUreadCoils,
     "discrete": data_message.PDUreadDiscreteInputs,
     "holding": data_message.PDUreadHoldingRegisters,

@@ -1,6 +1,6 @@
 """`cmr-agent check`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -90,7 +90,7 @@ def _under_every_order(source: "Source") -> dict[str, tuple[str, dict[str, float
 
 
 def _beyond_the_sources(config: "Config") -> Iterator[str]:
-    checks = [partial(_check_model, config, stage) for stage in config.stages]
+    checks: list[Callable[[], None]] = [partial(_check_model, config, stage) for stage in config.stages]
     if config.stages or not config.sources:  # sources may be checked before there is any stage
         checks.append(config.require_sources)
     if config.database:
