@@ -91,7 +91,8 @@ class Decoder:
 
     def _wire_bytes(self, row: int) -> NDArray[np.uint8]:
         tag = self._tags[row]
-        return self.raw[row].take(np.argsort(byte_positions(tag)[: 2 * tag.width]))
+        in_order: NDArray[np.uint8] = self.raw[row, np.argsort(byte_positions(tag)[: 2 * tag.width])]
+        return in_order
 
     def _patterns(self, rows: NDArray[np.intp]) -> NDArray[np.uint64]:
         patterns: NDArray[np.uint64] = self._seen_as("uint64")[rows] & self._masks[rows]
