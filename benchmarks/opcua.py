@@ -113,9 +113,9 @@ def main():
 
 
 def run_client(client, endpoint, folder, load):
-    from cmr_agent.agent.logs import configure_logging
+    import structlog
 
-    configure_logging()
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.CRITICAL))
     logging.disable()
     load = json.loads(load)
     names = [f"{load['prefix']}{at}" for at in range(load["count"])]

@@ -21,7 +21,7 @@ async def build_plant(peer):
     for number in (1, 2):
         pump = await peer.folder(f"Pump {number}", plant)
         await pump.add_variable(plant.nodeid.NamespaceIndex, "Speed", 100.0 * number)
-    await pump.add_reference(plant.nodeid, ua.NodeIds.Organizes)  # a loop
+    await pump.add_reference(plant.nodeid, ua.NodeIds.HasNotifier, bidirectional=False)  # a loop
     await peer.set_unit(await peer.add("LIT301", 812.5, parent=plant), "mm")
     await peer.add("Label", "pump", ua.VariantType.String, plant)
     await peer.add("Vibration", [0.0] * 8, parent=plant)

@@ -26,7 +26,8 @@ def configure(rig, tables):
 
 def source_table(endpoint, tags, keys):
     mapped = "".join(f"{name} = {value}\n" for name, value in tags.items())
-    return f'[sources.plc]\nprotocol = "opcua"\nendpoint = "{endpoint}"\nsecurity = "none"\n{keys}\n[sources.plc.tags]\n{mapped}'
+    link = f'protocol = "opcua"\nendpoint = "{endpoint}"\nsecurity = "none"\n{keys}'
+    return f"[sources.plc]\n{link}\n[sources.plc.tags]\n{mapped}"
 
 
 @pytest.mark.asyncio(loop_scope="module")
@@ -66,8 +67,9 @@ async def test_a_stage_is_never_normal_while_blind_and_comes_back_unaided(peer, 
             gaps = rig.stage().gap_slots
             fault()
             until(lambda: (stage := rig.stage()).state == "no_data" and "plc" in stage.detail)
+            until(lambda gaps=gaps: rig.stage().gap_slots > gaps + 20)
             proxy.restore()
-            assert rig.reach("monitoring").gap_slots > gaps
+            rig.reach("monitoring")
         assert rig.alarm() is None and len(peer.subscriptions) == 1
         rig.stop()
 
@@ -93,7 +95,8 @@ def test_three_channels_at_64_khz_and_a_slow_cause_reach_scores(tmp_path):
 
     tags = {f"V{at}": f'{{ node = "{opcua_load.node(f"V{at}")}", rate_hz = 64000 }}' for at in range(3)}
     tags["T0"] = f'"{opcua_load.node("T0")}"'
-    stage = '[stages.A]\ncauses = ["T0", "V0"]\neffects = ["V1", "V2"]\nperiod_s = "1/64000"\nwindow = 32768\nstride = 16384'
+    stage = '[stages.A]\ncauses = ["T0", "V0"]\neffects = ["V1", "V2"]\n'
+    stage += 'period_s = "1/64000"\nwindow = 32768\nstride = 16384'
     with closing(Rig(tmp_path)) as rig, opcua_load.load_server(speed, hum) as endpoint:
         configure(rig, source_table(endpoint, tags, "timeout_s = 60\nlateness_s = 1") + stage)
         spec = rig.config.spec("A")

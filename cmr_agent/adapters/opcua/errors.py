@@ -4,6 +4,7 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 
 from asyncua import ua
 
@@ -15,6 +16,7 @@ class ContinuityLost(Exception):
     """Values may be missing for good, so the subscription has to be built again."""
 
 
+@lru_cache
 def status_text(code: int) -> str:
     status = ua.StatusCode(code & 0xFFFF0000)
     return f"{status.name} ({status.doc.rstrip('.')})"

@@ -66,12 +66,18 @@ class OpcUaSource:
         self._feed: Feed | None = None
         self._units: dict[str, str] = {}
         self._link, self._since, self._detail = LinkState.CONNECTING, clock(), ""
+        self._status: SourceStatus | None = None
         self._connects = 0
         self._retry_s = _FIRST_RETRY_S
         self._last_heard = 0.0
 
     @property
     def status(self) -> SourceStatus:
+        """Worked out once between changes, since every stage asks."""
+        self._status = self._status or self._current_status()
+        return self._status
+
+    def _current_status(self) -> SourceStatus:
         feed = self._feed if self._link is LinkState.CONNECTED else None
         offset = self._session.clock.offset + self._timeline.typical_skew()
         return SourceStatus(
@@ -97,8 +103,9 @@ class OpcUaSource:
             while True:
                 yield await queue.get()
         finally:
-            supervisor.cancel()
-            await asyncio.wait([supervisor])
+            while not supervisor.done():  # a link that fails at the same moment can swallow one cancellation
+                supervisor.cancel()
+                await asyncio.wait([supervisor], timeout=_FIRST_RETRY_S)
             self._feed = None
             await self._session.close()
 
@@ -167,6 +174,7 @@ class OpcUaSource:
                         self._connects += 1
                         self._set_link(LinkState.CONNECTED)
                         flowing.set()
+                self._status = None
                 queue.put_nowait(batch)
                 await _room_in(queue)
 
@@ -224,7 +232,7 @@ class OpcUaSource:
             self._log.warning("no link", reason=detail)
         if link is not self._link:
             self._since = self._clock()
-        self._link, self._detail = link, detail
+        self._link, self._detail, self._status = link, detail, None
 
     def _clock_warnings(self) -> list[str]:
         skews = self._timeline.skews()

@@ -121,10 +121,10 @@ class Timeline:
         state = self._state
         problems = self._blocks.problems(self._published)
         problems |= dict.fromkeys(np.flatnonzero(~state["seen"]).tolist(), "the server has sent no value yet")
-        suspect = state["seen"] & (state["in_blocks"] | (state["quality"] != Quality.GOOD))
-        for handle in np.flatnonzero(suspect).tolist():
-            status, kind, length, quality = (int(state[key][handle]) for key in ("status", "kind", "length", "quality"))
-            if problem := value_problem(self._items[handle], status, kind, length, quality < Quality.BAD):
+        suspect = np.flatnonzero(state["seen"] & (state["in_blocks"] | (state["quality"] != Quality.GOOD)))
+        columns = [state[key][suspect].tolist() for key in ("status", "kind", "length", "quality")]
+        for handle, status, kind, length, quality in zip(suspect.tolist(), *columns, strict=True):
+            if problem := _value_problem(self._items[handle], status, kind, length, quality < Quality.BAD):
                 problems[handle] = problem
         return problems
 
@@ -133,7 +133,7 @@ class Timeline:
         return Blocks(self._items, drift_limit, patience=nanos(self._settings.timeout_s / 2))
 
 
-def value_problem(item: Item, status: int, kind: int, length: int, finite: bool) -> str:
+def _value_problem(item: Item, status: int, kind: int, length: int, finite: bool) -> str:
     if status >> 31:
         return status_text(status)
     if kind == 0:
