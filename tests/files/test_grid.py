@@ -38,6 +38,14 @@ def test_an_empty_cell_in_regular_rows_is_missing(saved):
     assert grid(saved(lines("Time,A,B", rows)), ["A", "B"]) == rows
 
 
+def test_the_reader_says_how_it_took_uneven_rows():
+    row = pl.int_range(pl.len())
+    for rows, advice in ((row % 7 > 0, "--rows changes"), ((row % 13).is_in([0, 1, 4]), "--rows regular")):
+        with read_files([tank(700).filter(rows)]) as found:
+            [note] = found.notes
+            assert advice in note
+
+
 def test_a_slow_tag_is_held_for_its_own_step(saved):
     rows = [(second, second % 3, None if second % 5 else second // 10) for second in range(43)]
     assert grid(saved(lines("Time,A,B", rows)), ["B", "A"]) == [(each, each // 10, each % 3) for each in range(43)]

@@ -52,7 +52,7 @@ def read_events(source: Path | pl.DataFrame, options: ReadOptions) -> list[Event
             raise UserError(f"{table.name} line {row[LINE]}: the {column} {row[column] or ''!r} is not a time.")
         return list(time.tolist())
 
-    events = []
+    events: list[Event] = []
     for start, end, row in zip(times("start"), times("end"), rows.iter_rows(named=True), strict=True):
         if end < start:
             raise UserError(f"{table.name} line {row[LINE]}: the event ends before it starts.")

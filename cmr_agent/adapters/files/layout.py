@@ -12,7 +12,18 @@ from cmr_agent.config.suggest import closest
 from cmr_agent.domain.errors import UserError
 
 _TIME_NAME = re.compile(r"time|date|stamp|zeit|datum|fecha|heure|epoch|^ts?$|^utc$|^$|^indexlevel0$")
-_TAG_NAMES = ("tagname", "tag", "varname", "tagpath", "path", "variable", "point", "pointname", "item", "itemid")
+_TAG_NAMES: tuple[str, ...] = (
+    "tagname",
+    "tag",
+    "varname",
+    "tagpath",
+    "path",
+    "variable",
+    "point",
+    "pointname",
+    "item",
+    "itemid",
+)
 _TAG_NAMES += ("name", "signal", "sensor", "channel", "metric", "field", "parameter", "nodeid", "tagid", "id")
 _VALUE_NAMES = ("value", "varvalue", "val", "reading", "tagvalue", "floatvalue", "intvalue", "vvalue", "wert")
 _QUALITY_NAMES = ("opcquality", "quality", "validity", "qualitycode", "dataintegrity", "statuscode", "status")

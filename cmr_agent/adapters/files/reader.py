@@ -27,6 +27,9 @@ from cmr_agent.domain.time import SECOND, Nanos, iso, nanos, spoken
 Input = Path | pl.DataFrame
 
 _NO_OPTIONS = ReadOptions()
+_MANY_FILES = 10
+_ROWS_KEPT_OF_MANY = 20
+_EVEN_ENOUGH = 0.9
 _EXPORTED_STAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{9}Z")
 
 
@@ -56,7 +59,12 @@ def read_files(
     settings = settings or {}
     columns = {tag: (settings[tag].column if tag in settings else None) or tag for tag in tags or ()}
     names = Names(None if tags is None else columns)
-    tables = [found for path in paths for found in _tables(path, names, options)]
+    tables = []
+    for path in paths:
+        tables += _tables(path, names, options)
+        if len(paths) > _MANY_FILES:
+            table, layout = tables[-1]
+            del table.head[layout.first_row + _ROWS_KEPT_OF_MANY :]
     collector = Collector(names, options, settings, DateOrderOf(tables, options.date_order))
     place = tables[0][0].name + (" and the other files" if len(paths) > 1 else "")
     try:
@@ -135,6 +143,16 @@ def _recording(
         notes.append(
             "The readings are unevenly spaced, so each stands until the tag's next, unless no tag has one for "
             f"{spoken(silence / SECOND)}. If they are samples with holes, pass --rows regular."
+        )
+    if (
+        regular
+        and not options.rows
+        and (even := min(each.regular for each in cadences.values())) < _EVEN_ENOUGH
+        and rows.readings > 2
+    ):
+        notes.append(
+            f"Up to {1 - even:.0%} of a tag's readings are unevenly spaced, and what is absent between them counts as "
+            "missing. If the file logs only changes, pass --rows changes."
         )
     # An export already holds what the settings made of its source.
     for tag in () if exported else holds.keys() & settings.keys():

@@ -69,6 +69,21 @@ class Numbers:
 
     def _spelled(self, cells: pl.Series, lines: pl.Series, states: Mapping[str, float]) -> pl.Series:
         distinct = cells.unique(maintain_order=True)
+        if distinct.str.contains(r"\d").any():
+            numbers = self._figures(distinct, cells, lines)
+        else:
+            numbers = pl.Series(dtype=pl.Float64).extend_constant(None, len(distinct))
+        known = _STATES | {folded(word): value for word, value in states.items()}
+        if len(words := numbers.is_null().arg_true()):
+            meanings = [known.get(folded(word)) for word in distinct.gather(words)]
+            numbers = numbers.scatter(words, pl.Series(meanings, dtype=pl.Float64))
+        result = cells.replace_strict(distinct, numbers, return_dtype=pl.Float64)
+        if result.null_count():
+            unread = Counter(cells.filter(result.is_null()).to_list())
+            self.words.update({word[:40]: count for word, count in unread.most_common(_MOST_WORDS) if word})
+        return result
+
+    def _figures(self, distinct: pl.Series, cells: pl.Series, lines: pl.Series) -> pl.Series:
         tidy = _tidy(distinct)
         if self.mark is None and not self._mixed:
             self.mark = _mark_shown(tidy)
@@ -82,15 +97,7 @@ class Numbers:
                 f"{self._place} line {lines.filter(cells == cell)[0]}: {cell} could have decimals or be thousands. "
                 "Say which mark the decimals follow with --decimal point or --decimal comma."
             )
-        numbers = comma.fill_null(point) if self.mark == "comma" else point.fill_null(comma)
-        known = _STATES | {folded(word): value for word, value in states.items()}
-        if len(words := numbers.is_null().arg_true()):
-            meanings = [known.get(folded(word)) for word in distinct.gather(words)]
-            numbers = numbers.scatter(words, pl.Series(meanings, dtype=pl.Float64))
-        result = cells.replace_strict(distinct, numbers, return_dtype=pl.Float64)
-        unread = cells.filter(result.is_null() & (cells != "")).str.head(40).rename("word").value_counts(sort=True)
-        self.words.update(dict(unread.head(_MOST_WORDS).iter_rows()))
-        return result
+        return comma.fill_null(point) if self.mark == "comma" else point.fill_null(comma)
 
 
 def _tidy(cells: pl.Series) -> pl.Series:
