@@ -142,7 +142,7 @@ class Trial:
     def finish(self):
         """A last run that stops cleanly, and then the audit."""
         self._start()
-        self._operate(1)
+        until(lambda: self._operate(1) or self.ledger.acknowledged, 180)  # an audit of nothing would prove nothing
         self.daemon.terminate()
         self.daemon.join(120)
         log = self.rig.log.read_text()
