@@ -142,7 +142,7 @@ def test_a_timeline_keeps_the_peak_and_the_gap_at_any_zoom(hmi, seconds):
     scored = [second for second in range(0, seconds, 10) if second not in hole]
     stored = records.scores(scored)
     stored.scores.score[len(scored) // 7] = 9
-    hmi.gateway.commit(stored, records.samples(0, min(hole.start, 200_000)))
+    hmi.gateway.commit(stored, records.samples(0, 4000))
     span = {"start": iso(records.at(0)), "end": iso(records.at(seconds))}
     chart = hmi.client().get("api/stages/P3/timeline", params=span).json()
     values = chart["score"]["score"]
@@ -150,7 +150,9 @@ def test_a_timeline_keeps_the_peak_and_the_gap_at_any_zoom(hmi, seconds):
     [gap] = chart["gaps"]
     assert gap == pytest.approx([records.T0 + hole.start, records.T0 + hole.stop], abs=max(seconds / 1000, 10), rel=0)
     cause, level, absent = chart["tags"]
-    assert (cause["detail"], cause["observed"][0]) == ("samples", 0)
+    # Where the samples cover only a part of what was scored, the windows' means stand in.
+    assert (cause["detail"], cause["observed"][0]) == (("samples", 0) if seconds == 4000 else ("windows", 10))
+    assert set(chart["score"]["version"]) == {1, None}
     assert (level["detail"], level["observed"][0], level["expected"][0], level["band"][0]) == ("windows", 20, 22, 1)
     assert absent["observed"] == []
 
@@ -243,3 +245,10 @@ def test_a_database_that_hangs_holds_up_only_history(hmi, monkeypatch):
         finally:
             released.set()
     assert [read.result().json()["total"] for read in reads] == [2] * 6
+
+
+def test_samples_over_a_long_span_keep_their_extremes(hmi):
+    hmi.gateway.commit(records.samples(0, 150_000))
+    span = {"start": iso(records.at(0)), "end": iso(records.at(150_000))}
+    cause = hmi.client().get("api/stages/P3/timeline", params=span).json()["tags"][0]["observed"]
+    assert (min(cause), max(cause), len(cause) < 2500) == (0, 149_999, True)

@@ -56,7 +56,7 @@ def stored_timeline(
 def _as_scores(stage: str, chart: ScoreChart) -> list[StageScores]:
     """Each bucket as one window, in a record for each stretch of one model version and threshold."""
     known = np.flatnonzero(np.isfinite(chart.score))
-    changes = np.flatnonzero(np.diff(chart.threshold[known]) != 0) + 1
+    changes = np.flatnonzero(np.diff([chart.threshold[known], chart.model_version[known]]).any(axis=0)) + 1
     records = []
     for part in filter(len, np.split(known, changes)):
         tables = (
@@ -65,7 +65,8 @@ def _as_scores(stage: str, chart: ScoreChart) -> list[StageScores]:
         time, unfamiliar = chart.time[part] + chart.width // 2, chart.unfamiliar[part]
         scores = Scores(time, chart.score[part].astype(np.float32), unfamiliar, *tables)
         states = tuple(StageState.UNFAMILIAR if each else StageState.MONITORING for each in unfamiliar)
-        records.append(StageScores(stage, 0, chart.tags, chart.threshold[part[0]], scores, chart.alarm[part], states))
+        version, threshold = int(chart.model_version[part[0]]), chart.threshold[part[0]]
+        records.append(StageScores(stage, version, chart.tags, threshold, scores, chart.alarm[part], states))
     return records
 
 

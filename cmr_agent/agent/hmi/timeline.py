@@ -58,10 +58,13 @@ def timeline(
     windows = _Windows(scores, (*causes, *effects), start - step, end + step, bucket, step * 3 // 2)
     samples = samples or _samples_of(frames, start, end)
     too_few = len(windows.time) < (_FEW_WINDOWS if step > 2 * bucket else 1)
+    # Samples reach a fleet's database after the scores do, and retention drops them sooner.
+    slack = max(step, (end - start) // 30)
+    scored = (int(windows.time[0]) + slack, int(windows.time[-1]) - slack) if len(windows.time) > 1 else (end, start)
     tags = []
     for row, tag in enumerate(windows.tags):
         traced = traces is not None and tag in traces.tags
-        use_samples = tag in samples and (tag in causes or traced or too_few)
+        use_samples = tag in samples and (traced or ((tag in causes or too_few) and _reach(samples[tag], *scored)))
         tags.append(
             {
                 "name": tag,
@@ -117,7 +120,7 @@ class _Windows:
         return round(float(shares.mean()), 4) if len(shares) else 0.0
 
     def score_series(self) -> dict[str, Any]:
-        versions = [np.full(len(part.scores), part.model_version or np.nan) for part in self._parts]
+        versions = [np.full(len(part.scores), part.model_version) for part in self._parts]
         unfamiliar = [np.array([state == StageState.UNFAMILIAR for state in part.states]) for part in self._parts]
         return {
             "time": self.peaks.times(self.time),
@@ -170,6 +173,11 @@ def _sample_series(tag: str, samples: Samples, traces: Traces | None, bucket: Na
 def _series(detail: str, picked: Picked, time: NDArray[np.int64], *columns: NDArray[np.float64]) -> dict[str, Any]:
     observed, expected, band = map(picked.column, columns)
     return {"detail": detail, "time": picked.times(time), "observed": observed, "expected": expected, "band": band}
+
+
+def _reach(samples: Samples, start: Nanos, end: Nanos) -> bool:
+    time = samples.time[np.isfinite(samples.values)]
+    return bool(len(time) and time[0] <= start and time[-1] >= end)
 
 
 def _overlaps(time: NDArray[np.int64], start: Nanos, end: Nanos) -> bool:

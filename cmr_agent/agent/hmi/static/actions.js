@@ -95,7 +95,9 @@ const OPERATOR_ACTIONS = {
   unshelve: (alarm) => finish(send({ type: "unshelve", ...alarm })),
   judge(details) {
     const text =
-      details.verdict === "real" ? "Future models must still detect it." : "Refits may then learn from this period.";
+      details.verdict === "real"
+        ? "Future models must still detect it."
+        : "It counts as false in the alarm rates. Refits leave its period out unless an engineer marks that healthy.";
     const form = {
       title: `Mark this alarm ${details.verdict}`,
       text,
