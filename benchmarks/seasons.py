@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
+import numpy as np
 from tqdm import trange
 
 from cmr_agent.adapters.model_store import ModelStore, Version
@@ -113,58 +115,81 @@ SCENARIOS = {
 }
 
 
-def live_through(scenario: Scenario, days: int, healthy_days: int, stage: str, seed: int, window: int) -> str:
-    """A row of the table."""
-    pump = f"P{stage[1]}01"
-    wear = Fault(FaultKind.WORN_PUMP, pump, healthy_days * DAY_S, size=LOSS_PER_DAY * days, ramp_s=days * DAY_S)
-    faults = [wear] if scenario.wearing else []
-    plant = Plant(seed, faults, daily=True, seasonal=scenario.seasonal, window=window, stride=window // 2)
-    outcomes, cpu = Counter[str](), time.process_time()
-    with simulation(plant, stage) as gateway:
-        gateway.advance(healthy_days * DAY_S)
+@dataclass(frozen=True)
+class Study:
+    days: int
+    healthy_days: int
+    stage: str
+    window: int
+    seed: int
+    max_values: int
+
+    def plant(self, seasonal: bool, wearing: bool = False) -> Plant:
+        start, span = self.healthy_days * DAY_S, self.days * DAY_S
+        wear = Fault(FaultKind.WORN_PUMP, f"P{self.stage[1]}01", start, size=LOSS_PER_DAY * self.days, ramp_s=span)
+        faults = [wear] if wearing else []
+        return Plant(self.seed, faults, daily=True, seasonal=seasonal, window=self.window, stride=self.window // 2)
+
+
+@cache
+def first_model(study: Study, seasonal: bool) -> bytes:
+    """Scenarios that begin alike share one calibration."""
+    with simulation(study.plant(seasonal), study.stage) as gateway:
+        gateway.advance(study.healthy_days * DAY_S)
         gateway.calibrate()
+        return gateway.store.read(study.stage, 1)
+
+
+def live_through(scenario: Scenario, study: Study) -> str:
+    """A row of the table."""
+    plant, outcomes = study.plant(scenario.seasonal, scenario.wearing), Counter[str]()
+    with simulation(plant, study.stage, refit={"max_values": study.max_values}) as gateway:
+        gateway.advance(study.healthy_days * DAY_S)
         start = gateway.now
-        for _ in trange(days, desc=scenario.title, leave=False, disable=None):
+        gateway.store.add(study.stage, first_model(study, scenario.seasonal), Version(start))
+        gateway.follow_store()
+        for _ in trange(study.days, desc=scenario.title, leave=False, disable=None):
             gateway.advance(DAY_S)
             if scenario.guarded:
                 outcomes[gateway.run().event.action] += 1
             else:
                 gateway.refit_unguarded()
                 outcomes["activated"] += 1
-        anomalies, drifts = gateway.alarms(AlarmKind.ANOMALY), gateway.alarms(AlarmKind.DRIFT)
-        scores = [record.alarm for record in gateway.storage.history.scores(stage)]
-        budget = gateway.config.detector.false_alarms_per_week * days / 7
-
-    def first(alarms: list[Alarm]) -> str:
-        day = (alarms[0].raised_at - start) / DAY if alarms else None
-        loss = f", {day * LOSS_PER_DAY:.1%} lost" if day and scenario.wearing else ""
-        return "none" if day is None else f"{len(alarms)}, first on day {day:.0f}{loss}"
-
-    in_alarm = sum(int(flags.sum()) for flags in scores) / sum(map(len, scores))
-    cells = [
-        scenario.title,
-        first(drifts),
-        first(anomalies),
-        "-" if scenario.wearing else f"{budget:.1f}",
-        f"{in_alarm:.2%}",
-        " / ".join(str(outcomes[action]) for action in ("activated", "refused", "skipped")),
-        f"{time.process_time() - cpu:.0f}",
-    ]
+        last_week = np.concatenate(
+            [each.alarm for each in gateway.storage.history.scores(study.stage, gateway.now - 7 * DAY)]
+        )
+        cells = [
+            scenario.title,
+            _counted(gateway.alarms(AlarmKind.DRIFT), start, scenario.wearing),
+            _counted(gateway.alarms(AlarmKind.ANOMALY), start, scenario.wearing),
+            "-" if scenario.wearing else f"{gateway.config.detector.false_alarms_per_week * study.days / 7:.1f}",
+            f"{last_week.mean():.1%}",
+            " / ".join(str(outcomes[action]) for action in ("activated", "refused", "skipped")),
+        ]
     return f"| {' | '.join(cells)} |"
 
 
-@click.command(help=__doc__)
+def _counted(alarms: list[Alarm], start: Nanos, wearing: bool) -> str:
+    if not alarms:
+        return "0"
+    day = (alarms[0].raised_at - start) / DAY
+    return f"{len(alarms)}, from day {day:.0f}" + (f" ({day * LOSS_PER_DAY:.1%} lost)" if wearing else "")
+
+
+@click.command(help=__doc__, context_settings={"show_default": True})
 @click.argument("scenarios", nargs=-1, type=click.Choice(list(SCENARIOS)))
-@click.option("--days", default=90, show_default=True)
-@click.option("--healthy-days", default=2, show_default=True, help="Of data for the first calibration.")
-@click.option("--stage", type=click.Choice(["P1", "P2", "P3"]), default="P3", show_default=True)
-@click.option("--window", default=256, show_default=True)
-@click.option("--seed", default=0, show_default=True)
+@click.option("--days", default=90)
+@click.option("--healthy-days", default=2, help="Of data for the first calibration.")
+@click.option("--stage", type=click.Choice(["P1", "P2", "P3"]), default="P3")
+@click.option("--window", default=256)
+@click.option("--seed", default=0)
+@click.option("--max-values", default=1_000_000, help="refit.max_values, set below its default to save time.")
 def main(scenarios: tuple[str, ...], **options: Any) -> None:
-    print("| Plant | Drift alarms | Anomaly alarms | Budget | Time in alarm | Activated / refused / skipped | CPU s |")
-    print("|---" * 7 + "|")
+    print("| Plant | Drift alarms | Anomaly alarms | Budget | In alarm, last week | Activated / refused / skipped |")
+    print("|---" * 6 + "|")
     for name in scenarios or SCENARIOS:
-        print(live_through(SCENARIOS[name], **options), flush=True)
+        print(live_through(SCENARIOS[name], Study(**options)), flush=True)
+    click.echo(f"{time.process_time():.0f} s of CPU", err=True)
 
 
 if __name__ == "__main__":

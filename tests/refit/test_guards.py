@@ -3,7 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from benchmarks.seasons import simulation
 from cmr_agent.adapters.plant.faults import Fault, FaultKind
+from cmr_agent.adapters.plant.plant import DAY_S, Plant
 from cmr_agent.agent.refit.agenda import Job
 from cmr_agent.agent.refit.engineering import Engineer
 from cmr_agent.agent.refit.refitter import Refitter
@@ -113,6 +115,19 @@ def test_a_refit_without_the_guards_absorbs_what_the_approved_model_alarms_on(ga
     later = healthy_runs([gateway.plant.advance(SHIFT)["P3"]], approved.spec)
     assert replay(approved, later).in_alarm > 0.5
     assert replay(load(gateway.store.read("P3", 2)), later).in_alarm < 0.1
+
+
+def test_a_healthy_plant_with_a_daily_cycle_and_seasons_stays_quiet_through_daily_refits():
+    plant = Plant(daily=True, seasonal=True, window=256, stride=128)
+    with simulation(plant, detector={"steps": 100}, refit={"max_values": 500_000}) as gateway:
+        gateway.advance(DAY_S)
+        gateway.calibrate()
+        actions = []
+        for _ in range(4):
+            gateway.advance(DAY_S)
+            actions.append(gateway.run().event.action)
+        assert ModelAction.ACTIVATED in actions and not gateway.alarms(AlarmKind.DRIFT)
+        assert len(gateway.alarms(AlarmKind.ANOMALY)) <= 2  # a budget of 0.57 gives more in 2% of such spells
 
 
 def test_uncertain_values_and_periods_marked_faulty_stay_out_of_the_bank(gateway):
