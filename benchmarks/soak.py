@@ -46,7 +46,8 @@ def configure(path, stack, database):
         source["endpoint"] = f"{address}:{proxies[-1].port}"
     refit = {"interval_s": 600, "quarantine_s": 60, "margin_s": 10, "lookback_s": 900, "drift_over_s": 600}
     hmi = {"listen": f"127.0.0.1:{free_port()}"}
-    path.write_text(tomlkit.dumps({"gateway": "soak", "database": database.url, "refit": refit, "hmi": hmi} | document))
+    added = {"gateway": "soak", "database": database.url, "refit": refit, "hmi": hmi, "detector": {"steps": 200}}
+    path.write_text(tomlkit.dumps(added | document))
     return proxies
 
 
