@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, Table, func, or_, select, true, tuple_
+from sqlalchemy import ColumnElement, Connection, Table, and_, func, or_, select, true, tuple_
 
 from cmr_agent.adapters.codec import from_json, to_json
 from cmr_agent.adapters.storage.columns import compress, decompress
@@ -104,7 +104,7 @@ def alarms(connection: Connection, *conditions: ColumnElement[bool], limit: int 
 def overlapping(start: Nanos, end: Nanos) -> ColumnElement[bool]:
     alarm = alarm_rows.c
     standing = alarm.active & (alarm.state != AlarmState.NORMAL)
-    return (alarm.raised_ns <= end) & (standing | (func.coalesce(alarm.returned_ns, alarm.raised_ns) >= start))
+    return and_(alarm.raised_ns <= end, standing | (func.coalesce(alarm.returned_ns, alarm.raised_ns) >= start))
 
 
 def matching(table: Table, **wanted: object) -> list[ColumnElement[bool]]:

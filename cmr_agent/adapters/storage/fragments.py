@@ -14,7 +14,7 @@ from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import Connection, func, select
 
 from cmr_agent.adapters.storage.engines import insert_new
 from cmr_agent.adapters.storage.journal_tables import fragments, layouts
@@ -85,7 +85,8 @@ def waiting(connection: Connection, stage: str, start: Nanos, end: Nanos) -> Ite
         wanted[own] = (first <= slot_at(end, layout.period)) & (first + length > slot_at(start, layout.period))
     row_ends = np.cumsum([row.size // _BYTES for row in rows])
     driver = cast(sqlite3.Connection, connection.connection.driver_connection)
-    values, quality = [], []
+    values: list[Any] = []
+    quality: list[Any] = []
     for offset, numbers in zip(_offsets(directory)[wanted].tolist(), directory[wanted, _NUMBERS].tolist(), strict=True):
         index = int(np.searchsorted(row_ends, offset, side="right"))
         in_row = rows[index].size // _BYTES
@@ -100,7 +101,7 @@ def waiting(connection: Connection, stage: str, start: Nanos, end: Nanos) -> Ite
 def oldest(connection: Connection, most_bytes: int) -> tuple[list[int], Iterator[StageSamples]]:
     """The serials of the first rows, and their frames. The frames need the connection no longer."""
     rows = connection.execute(_LISTING).all()
-    rows = rows[: np.searchsorted(np.cumsum([row.size for row in rows]), most_bytes) + 1]
+    rows = rows[: int(np.searchsorted(np.cumsum([row.size for row in rows]), most_bytes)) + 1]
     total, done = sum(row.size for row in rows) // _BYTES, 0
     values, quality = np.empty(total, _VALUE), np.empty(total, _QUALITY)
     for data in connection.scalars(select(fragments.c.data).order_by(fragments.c.serial).limit(len(rows))):
@@ -112,7 +113,7 @@ def oldest(connection: Connection, most_bytes: int) -> tuple[list[int], Iterator
     return [row.serial for row in rows], _joined(_directory(rows), values, quality, known)
 
 
-def _directory(rows: Sequence[Row[Any]]) -> NDArray[np.int64]:
+def _directory(rows: Sequence[Any]) -> NDArray[np.int64]:
     return np.frombuffer(b"".join(row.directory for row in rows), _LINE).reshape(-1, 4)
 
 
@@ -145,7 +146,7 @@ def _positions(offsets: NDArray[np.int64], lengths: NDArray[np.int64], tags: int
     return positions
 
 
-def _layouts(rows: Iterable[Row[Any]]) -> dict[int, _Layout]:
+def _layouts(rows: Iterable[Any]) -> dict[int, _Layout]:
     return {serial: _parse(serial, description) for serial, description in rows}
 
 

@@ -98,9 +98,9 @@ class _Import:
             earlier = [each for each in found.values() if each.origin == Origin.IMPORT and each.period == frame.period]
             for old in shelf.frames(earlier, frame.tags, frame.period, frame.start, frame.end):
                 new = frame.between(old.first_slot, old.end_slot)
-                present += np.count_nonzero(~np.isnan(old.values) & ~np.isnan(new.values))
-                same += np.count_nonzero((old.values == new.values) & (old.quality == new.quality))
-        return int(present), int(same)
+                present += int(np.count_nonzero(~np.isnan(old.values) & ~np.isnan(new.values)))
+                same += int(np.count_nonzero((old.values == new.values) & (old.quality == new.quality)))
+        return present, same
 
 
 def _gathered(frames: Iterable[tuple[str, Frame]]) -> Iterator[tuple[str, Frame]]:

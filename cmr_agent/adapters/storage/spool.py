@@ -115,7 +115,7 @@ def _first(connection: Connection, query: Any, most_bytes: int) -> list[Row[Any]
     return taken
 
 
-def _delete(connection: Connection, table: Table, rows: Sequence[Row[Any]]) -> None:
+def _delete(connection: Connection, table: Table, rows: Sequence[Any]) -> None:
     if rows:
         statement = table.delete().where(table.c.serial == bindparam("gone"))
         connection.execute(statement, [{"gone": row.serial} for row in rows])

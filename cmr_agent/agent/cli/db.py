@@ -34,7 +34,7 @@ def status(config_path: Path | None, as_json: bool) -> None:
         click.echo(json.dumps({"database": place, "spool_bytes": spooled, "stored": rows}, indent=2))
         return
     click.echo(f"In {place}, with {spooled / 1e6:.1f} MB more in the spool:")
-    cells = ([*(row | {"bytes": f"{row['bytes'] / 1e6:.1f}"}).values()] for row in rows)
+    cells = ([*each[:3], iso(each.start), iso(each.end), each.rows, f"{each.bytes / 1e6:.1f}"] for each in found)
     click.echo(table(("STAGE", "KIND", "ORIGIN", "FROM", "TO", "ROWS", "MB"), cells))
 
 
