@@ -29,7 +29,9 @@ def test_an_alarm_is_listed_explained_and_acknowledged_by_its_event(hmi):
     assert (listed["raised_at"], listed["onset"]) == ("2027-01-15T08:00:00.000Z", "2027-01-15T07:59:51.000Z")
     assert client.get(f"api/alarms/{first.id}").json()["explanation"]["findings"][0]["observed_trace"] == [1.0, 1.5]
 
-    second = hmi.gateway.announce(message="FIT moves less than it should")
+    second = hmi.gateway.announce(message="LIT is 90% below what MV should give", at=records.at(600))
+    until(lambda: client.get("api/alarms").json()[0]["event_id"] == second.event_id)
+    assert client.get("api/alarms").json()[0]["onset"] == listed["raised_at"]
     stale = send(client, "acknowledge", event_id=first.event_id)
     assert (stale.status_code, "announced again" in stale.json()["error"]) == (409, True)
     assert send(client, "acknowledge", event_id=second.event_id).status_code == 200

@@ -63,6 +63,8 @@ def plain(record: Any, without: tuple[str, ...] = ()) -> dict[str, Any]:
 def brief_alarm(alarm: Alarm) -> dict[str, Any]:
     """Without the explanation's traces, which are large."""
     onset = alarm.explanation.onset if alarm.explanation else alarm.raised_at
+    if len(alarm.announced_tags) == 1:  # the same tag getting worse has been wrong since the first announcement
+        onset = min(onset, alarm.raised_at)
     return plain(alarm, without=("explanation",)) | {"onset": moment(onset)}
 
 
