@@ -66,6 +66,7 @@ class StageMonitor:
         self._explain = explain
         self._settling = nanos(_SETTLING_WINDOWS * detector.spec.window_s)
         self._episode = Episode(self.limits, self._settling, standing.announced_tags if standing else None)
+        self._told = standing.explanation if standing else None
         self._memory: Any = None
         self._fresh = True
 
@@ -83,12 +84,13 @@ class StageMonitor:
         holed = np.isnan(windows.values[:, spec.effect_rows].max(axis=2))
         degraded = holed.any(axis=1)
         leaders = scores.shares.argmax(axis=1)
-        rows = zip(scores.time.tolist(), scores.score.tolist(), leaders.tolist(), degraded.tolist(), strict=True)
+        doubtful = np.zeros(len(windows), np.bool_) if windows.doubtful is None else windows.doubtful
+        rows = zip(*(each.tolist() for each in (scores.time, scores.score, leaders, degraded, doubtful)), strict=True)
         flags, news, tags = [], list[tuple[Nanos, Announced | None]](), spec.scored
-        for row, (time, score, leader, has_holes) in enumerate(rows):
+        for row, (time, score, leader, has_holes, in_doubt) in enumerate(rows):
             lost = {spec.effects[each] for each in np.flatnonzero(holed[row])} - out_of_service if has_holes else set()
             blind = not lost.isdisjoint(self._episode.announced_tags)
-            turn = self._episode.see(time, score, tags[leader], float(scores.shares[row, leader]), blind)
+            turn = self._episode.see(time, score, tags[leader], float(scores.shares[row, leader]), blind, in_doubt)
             flags.append(self._episode.active)
             if turn and self._explain:
                 news.append((time, None if turn is Turn.ENDED else self._announcement(windows, scores, row, turn)))
@@ -101,6 +103,11 @@ class StageMonitor:
         findings = self.detector.explain(windows[row : row + 1], scores.shares[row])
         start, end = int(windows.start[row]), int(windows.end[row])
         lead = findings[0]
-        first_over = self._episode.first_over if turn is Turn.BEGAN else None
-        explanation = Explanation(min(onset(lead, start, end), first_over or end), start, end, findings)
+        began = onset(lead, start, end)
+        if turn is Turn.BEGAN:
+            began = min(began, self._episode.raised_since or end)
+        elif self._told and lead.tag in self._told.prominent_tags:
+            began = self._told.onset
+        self._told = explanation = Explanation(began, start, end, findings)
+        self._episode.name(explanation.prominent_tags)
         return Announced(sentence(lead, self._units.get(lead.tag, "")), lead.tag, float(scores.score[row]), explanation)

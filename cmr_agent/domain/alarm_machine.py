@@ -70,7 +70,8 @@ def step(alarm: Alarm, event: Event, now: Nanos, event_id: str) -> Alarm:
 def _apply(alarm: Alarm, event: Event, now: Nanos) -> Alarm:
     match event:
         case Announced(message, tag, score, explanation):
-            tags = alarm.announced_tags if tag is None or tag in alarm.announced_tags else (*alarm.announced_tags, tag)
+            named = [*alarm.announced_tags, tag, *(explanation.prominent_tags if explanation else ())]
+            tags = tuple(dict.fromkeys(filter(None, named)))
             described = replace(alarm, message=message, leading_tag=tag, score=score, explanation=explanation)
             return replace(described, active=True, returned_at=None, announced_tags=tags)
         case Returned():

@@ -26,11 +26,13 @@ class Evidence:
         return Evidence(self.active)
 
 
-def weigh(evidence: Evidence, time: Nanos, score: float, limits: Limits) -> Evidence:
+def weigh(evidence: Evidence, time: Nanos, score: float, limits: Limits, doubtful: bool = False) -> Evidence:
+    """A doubtful window counts towards the on-delay, but cannot cut it short."""
     if evidence.active:
         crossed, delay = score < limits.threshold - limits.deadband, limits.off_delay_s
     else:
-        crossed, delay = score > limits.threshold, 0 if score >= limits.immediate else limits.on_delay_s
+        at_once = score >= limits.immediate and not doubtful
+        crossed, delay = score > limits.threshold, 0 if at_once else limits.on_delay_s
     if not crossed:
         return evidence if evidence.pending_since is None else Evidence(evidence.active)
     since = time if evidence.pending_since is None else evidence.pending_since

@@ -7,6 +7,8 @@ import numpy as np
 
 from cmr_agent.domain.time import Nanos
 
+_PROMINENT = 0.25  # of the score
+
 
 class Pattern(StrEnum):
     ABOVE = "above"
@@ -39,6 +41,10 @@ class Explanation:
     start: Nanos
     end: Nanos
     findings: tuple[Finding, ...]
+
+    @property
+    def prominent_tags(self) -> list[str]:
+        return [finding.tag for finding in self.findings if finding.share >= _PROMINENT]
 
 
 def onset(finding: Finding, start: Nanos, end: Nanos) -> Nanos:

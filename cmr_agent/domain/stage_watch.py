@@ -9,12 +9,13 @@ import numpy as np
 from cmr_agent.domain.records import StageScores
 from cmr_agent.domain.samples import Frame, Quality
 from cmr_agent.domain.stage import StageSpec, StageState
-from cmr_agent.domain.time import Nanos, nanos, spoken
+from cmr_agent.domain.time import NEVER, Nanos, nanos, spoken
 from cmr_agent.domain.windowing import CYCLE_LEEWAY, Windower, sighted, stopped
 from cmr_agent.domain.windows import Windows
 
 _RECENT_SCORES = 60
 _MOST_NAMED = 5
+_POLLED_SLOWLY = 0.4  # a tag that is held in this share of slots is meant to be
 
 
 def named(tags: Collection[str]) -> str:
@@ -25,7 +26,7 @@ def named(tags: Collection[str]) -> str:
 class StageWatch:
     def __init__(self, spec: StageSpec) -> None:
         self.spec = spec
-        self.slots = self.gap_slots = self.held_values = self.complete_slots = 0
+        self.slots = self.gap_slots = self.complete_slots = 0
         self.windows_scored = self.windows_skipped = 0
         self.missing: tuple[str, ...] = ()
         self.uncertain: tuple[str, ...] = ()
@@ -33,6 +34,8 @@ class StageWatch:
         self.last: StageScores | None = None
         self.cut_at: Nanos = 0  # the end of the newest window
         self._windower = Windower(spec)
+        self._held = np.zeros(len(spec.tags), np.int64)
+        self._missed_at: Nanos = -NEVER
         self._next_slot: int | None = None
         self._blind = self._stopped = False
         self._unbroken_since: Nanos = 0
@@ -49,7 +52,7 @@ class StageWatch:
         self.gap_slots += absent + len(frame) - complete
         self.missing = self.uncertain = ()
         if worst > Quality.GOOD:
-            self.held_values += int(np.count_nonzero(frame.quality == Quality.HELD))
+            self._held += np.count_nonzero(frame.quality == Quality.HELD, axis=1)
             self.uncertain = tuple(frame.tags[row] for row in np.flatnonzero(frame.quality[:, -1] == Quality.UNCERTAIN))
             self.missing = tuple(frame.tags[row] for row in np.flatnonzero(np.isnan(frame.values[:, -1])))
         if out_of_service:
@@ -61,7 +64,7 @@ class StageWatch:
         self._blind, self._stopped = not seen[-1], bool(off[-1])
         self.complete_slots += max(complete - int(off.sum()), 0)
         discarded = self._windower.discarded
-        cut = self._windower.push(frame)
+        cut = self._with_doubts(self._windower.push(frame), frame, worst > Quality.GOOD)
         self.windows_skipped += self._windower.discarded - discarded
         if cut:
             self.cut_at = int(cut[-1].end[-1])
@@ -71,6 +74,22 @@ class StageWatch:
         if self._windower.discarded > discarded and not cut:
             self._unbroken_since = frame.end
         return cut
+
+    def _with_doubts(self, cut: list[Windows], frame: Frame, flawed: bool) -> list[Windows]:
+        if not (cut or flawed):
+            return cut
+        missed = np.array([self._missed_at])
+        if flawed:
+            usually_fresh = self._held < _POLLED_SLOWLY * max(self.slots, self.spec.window)
+            missed = np.append(missed, frame.times()[(frame.quality[usually_fresh] == Quality.HELD).any(axis=0)])
+            self._missed_at = int(missed[-1])
+        return [
+            replace(each, doubtful=missed[missed.searchsorted(each.end, "right") - 1] >= each.start) for each in cut
+        ]
+
+    @property
+    def held_values(self) -> int:
+        return int(self._held.sum())
 
     def scored(self, record: StageScores) -> None:
         self.last = record
@@ -85,6 +104,7 @@ class StageWatch:
         """The next frame does not follow on, and nothing lies between: the clock stepped."""
         self._windower, self._next_slot, self._busy_at = Windower(self.spec), None, None
         self._unbroken_since = self.cut_at = 0
+        self._missed_at = -NEVER
         self.last = None
 
     def state(self, has_model: bool) -> tuple[StageState, str]:

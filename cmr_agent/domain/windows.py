@@ -31,10 +31,13 @@ class Windows:
     start: NDArray[np.int64]
     end: NDArray[np.int64]  # the time of each window's last sample
     after_gap: bool  # the first window does not follow on from the last one seen
+    # Windows that hold a value from a missed poll, which can shift a step by a slot and look like a sudden fault.
+    doubtful: NDArray[np.bool_] | None = None
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, part: slice) -> "Windows":
         after_gap = self.after_gap and part.indices(len(self))[0] == 0
-        return Windows(self.values[part], self.start[part], self.end[part], after_gap)
+        doubtful = None if self.doubtful is None else self.doubtful[part]
+        return Windows(self.values[part], self.start[part], self.end[part], after_gap, doubtful)

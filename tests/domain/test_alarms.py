@@ -184,3 +184,10 @@ def test_the_sentence_gives_a_percentage_only_where_it_means_something(observed,
 def test_the_onset_is_where_the_trace_departs():
     finding = Finding("a", 1, Pattern.BELOW, 0, 0, 1, (), (5.0,) * 70 + (2.0,) * 31, (5.0,) * 101, (1.0,) * 101)
     assert onset(finding, 1000, 1100) == 1070
+
+
+def test_a_tag_that_was_already_named_is_no_news_when_it_takes_the_lead():
+    episode = Episode(LIMITS, 4 * SECOND)
+    assert turns(episode, [(40, "a", 0.5)]) == [(0, Turn.BEGAN)]
+    episode.name(["b"])
+    assert turns(episode, [(40, "b", 0.5)] * 20, start=1) == []
