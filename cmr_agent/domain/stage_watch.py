@@ -114,7 +114,7 @@ class StageWatch:
             return StageState.NO_DATA, f"No value for {named(self.missing)}" if self.missing else "No effect in service"
         if not has_model:
             return StageState.COLLECTING, "No model yet"
-        if self.spec.trigger and self._busy_at and self._now - self._busy_at > self._longest_idle:
+        if self.spec.trigger and self._busy_at is not None and self._now - self._busy_at > self._longest_idle:
             return StageState.STOPPED, f"{self.spec.trigger.tag} has begun no cycle for {self._since(self._busy_at)}"
         if self.last is None or self.last.scores.time[-1] < self._unbroken_since:
             return StageState.WARMING_UP, self._awaited()
