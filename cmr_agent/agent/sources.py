@@ -18,3 +18,11 @@ def build_source(config: Config, name: str, clock: Clock, periods: Mapping[str, 
     from cmr_agent.adapters.modbus.source import ModbusSource
 
     return ModbusSource(name, settings, periods, clock)
+
+
+def prepare_sources(config: Config) -> None:
+    """Blocks while code is compiled, which on a first start outlasts a source's timeout and would look like silence."""
+    if any(settings.protocol == "opcua" for settings in config.sources.values()):
+        from cmr_agent.adapters.opcua.stamps import load_loops
+
+        load_loops()

@@ -78,7 +78,7 @@ class Bank:
             squared = self._exact.squared_distances(rows, found)
         if found < k:
             squared = np.pad(squared, ((0, 0), (0, k - found)), mode="edge")
-        return squared / 2 if self.metric == "cosine" else np.sqrt(squared)
+        return squared * np.float32(0.5) if self.metric == "cosine" else np.sqrt(squared)
 
     def _normalised(self, rows: Table) -> Table:
         if self.metric != "cosine":
@@ -92,7 +92,7 @@ def _distinct(rows: Table) -> Table:
     """In a shuffled order that does not depend on the given one."""
     rows = np.add(rows, np.float32(0), order="C")  # -0.0 becomes 0.0
     _, first = np.unique(rows.view(f"V{rows.shape[1] * 4}").ravel(), return_index=True)
-    return rows[np.random.default_rng(0).permutation(first)]
+    return rows.take(np.random.default_rng(0).permutation(first), axis=0)
 
 
 class _Graph:

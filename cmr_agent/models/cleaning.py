@@ -49,7 +49,7 @@ def faulty_stretches(learned: Learned, healthy: Healthy, held: HeldOut) -> list[
         _, terms = cross_compare(learned, held, trusted)
         tails = fit_tails(terms, trusted)
         scores = fused(terms, tails)
-        trusted = scores <= max(_FAULTY, np.quantile(scores, 1 - _MOST_LEFT_OUT))
+        trusted = scores <= max(_FAULTY, float(np.quantile(scores, 1 - _MOST_LEFT_OUT)))
     blame = shares(terms, tails, layout, np.zeros((len(scores), len(spec.scored)), bool))
     scores[in_rare_state(healthy)] = 0
     found = []

@@ -65,9 +65,9 @@ Column = tuple[Singles, Singles]  # values, and their floors
 
 def residual_columns(residual: Singles, spread: Singles, floors: Singles) -> tuple[Column, Column, Column]:
     """Error, shift and bands."""
-    weight = 1 / spread
+    weight = np.reciprocal(spread)
     standard, precision = residual * weight, _mean_product(weight, weight)
-    floor = np.square(floors) * precision
+    floor: Singles = np.square(floors) * precision
     shift = _mean_product(standard, weight) / np.sqrt(precision)
     edges, widths, taper = _bands(residual.shape[2])
     spectrum = rfft((standard - standard.mean(2, keepdims=True)) * taper)

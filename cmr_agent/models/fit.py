@@ -28,7 +28,7 @@ def fit(
     progress: Progress | None = None,
     device: str = "auto",
 ) -> bytes:
-    runs, device, left_out = usable(runs, spec), choose_device(device), []
+    runs, device, left_out = usable(runs, spec), choose_device(device), list[Stretch]()
     if settings.recipe.clean:
         runs, left_out = _cleaned(runs, spec, settings, device, part_of(progress, 0, 0.2, "looking for faults"))
     reader, healthy, held = _trained(runs, spec, settings, device, part_of(progress, 0.2, 0.9))

@@ -93,7 +93,7 @@ class Healthy:
 
     def time_of(self, window: int, sample: int) -> int:
         run = self.run[window]
-        return self.runs[run].time_of(self.starts[window] - self._edges[run] + sample)
+        return self.runs[int(run)].time_of(self.starts[window] - self._edges[run] + sample)
 
     def _spans(self) -> Iterator[tuple[int, int]]:
         return zip(self._edges[:-1].tolist(), self._edges[1:].tolist(), strict=True)
@@ -102,13 +102,15 @@ class Healthy:
         # The jitter keeps windows from locking on to one phase of a machine's cycle.
         starts = np.arange(first, end - self.spec.window + 1, self.hop)
         jitter = np.random.default_rng(first).integers(0, (self.hop + 1) // 2, len(starts))
-        return np.minimum(starts + jitter * (starts > first), end - self.spec.window)
+        moved: Indices = np.minimum(starts + jitter * (starts > first), end - self.spec.window)
+        return moved
 
     def _apart_from(self, starts: Indices) -> Indices:
         held = np.concatenate([[-self.spec.window], starts, [self._edges[-1]]])
         after = np.searchsorted(held, self._possible)
         distance = np.minimum(held[after] - self._possible, self._possible - held[after - 1])
-        return self._possible[distance >= self.spec.window]
+        apart: Indices = self._possible[distance >= self.spec.window]
+        return apart
 
 
 def windows_per_chunk(spec: StageSpec) -> int:

@@ -2,6 +2,7 @@
 
 from math import ceil, sqrt
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -17,11 +18,11 @@ def patch_length(window: int, settings: DetectorSettings) -> int:
 def patches(signals: Tensor, length: int) -> Tensor:
     """From (batch, channel, sample) to (batch, token, channel * length). The first sample fills a short first patch."""
     padded = functional.pad(signals, (-signals.shape[-1] % length, 0), mode="replicate")
-    return padded.unflatten(2, (-1, length)).transpose(1, 2).flatten(2)
+    return torch.unflatten(padded, 2, (-1, length)).transpose(1, 2).flatten(2)
 
 
 def unpatched(tokens: Tensor, length: int, samples: int) -> Tensor:
-    return tokens.unflatten(2, (-1, length)).transpose(1, 2).flatten(2)[..., -samples:]
+    return torch.unflatten(tokens, 2, (-1, length)).transpose(1, 2).flatten(2)[..., -samples:]
 
 
 class Stack(nn.Module):

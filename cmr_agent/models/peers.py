@@ -27,7 +27,7 @@ def fit_peers(windows: Iterable[Singles], floor: Singles, used: Flags, scored: i
     lags = rows.shape[1] // len(floor)
     covariance = np.cov((rows * np.tile(used, lags)).T)
     precision = np.linalg.inv(covariance + np.diag(np.tile(floor, lags) ** 2 + _RIDGE * covariance.diagonal()))
-    weights = precision[:scored] / np.sqrt(precision.diagonal()[:scored, None])
+    weights: Floats = precision[:scored] / np.sqrt(precision.diagonal()[:scored, None])
     return (weights.reshape(scored, lags, -1) * used[:scored, None, None]).astype(np.float32)
 
 
@@ -38,7 +38,8 @@ class Peers:
     @cached_property
     def steady_gain(self) -> Singles:
         """How much of each channel's variance reaches each tag's surprise if it lasts, shaped (channel, tag)."""
-        return np.square(self.weights.sum(1)).T
+        gain: Singles = np.square(self.weights.sum(1)).T
+        return gain
 
     @cached_property
     def noise_gain(self) -> Singles:

@@ -120,7 +120,7 @@ class CmrMamba(nn.Module):
                 return torch.cat([causes, effects], 1).std(2)
             case "conditioned":
                 # The effect's mean, weighted towards the moments when the causes are active.
-                activity = (causes - causes.mean(2, keepdim=True)).norm(dim=3).mean(1).softmax(1)
+                activity: Tensor = (causes - causes.mean(2, keepdim=True)).norm(dim=3).mean(1).softmax(1)
                 return (effects * activity[:, None, :, None]).sum(2)
         statistics = {"mean": torch.mean, "std": torch.std, "max": torch.amax}
         return torch.cat([statistics[name](effects, 2) for name in self.recipe.pooling.split("_")], 2)  # type: ignore[operator]

@@ -43,7 +43,9 @@ class Comparer:
         away = np.nan_to_num(features.values - mean)
         standard = away / np.sqrt(variance + np.maximum(features.floors, self.modes.floor))
         error = np.exp(away[:, self._layout.error])
-        tables = {name: self._table(name, features, standard, error) + 1e-12 for name in self._recipe.scores}
+        tables: dict[str, Floats] = {
+            name: self._table(name, features, standard, error) + 1e-12 for name in self._recipe.scores
+        }
         return Terms(standard, tables, distance)
 
     def _table(self, name: str, features: Features, standard: Floats, error: Floats) -> Floats:
@@ -68,7 +70,8 @@ class Comparer:
 def _beyond_chance(standard: Floats) -> Floats:
     """Nearly nothing within two standard deviations, so that one odd level is not lost among many ordinary ones."""
     size = np.maximum(standard, -_QUIETER * standard)
-    return np.square(np.maximum(size - 2, 0)) + 0.05 * np.square(size)
+    terms: Floats = np.square(np.maximum(size - 2, 0)) + 0.05 * np.square(size)
+    return terms
 
 
 def tail_of(scores: Floats) -> tuple[float, float]:

@@ -33,7 +33,7 @@ def period_options(function: Callable[..., None]) -> Callable[..., None]:
 @some_stage_option
 @json_option
 @click.pass_context
-def command(context: click.Context, **options: Any) -> None:
+def command(context: click.Context, /, **options: Any) -> None:
     """List, compare and roll back models, and steer what they learn."""
     if context.invoked_subcommand is None:
         context.invoke(list_versions, **options)

@@ -19,6 +19,7 @@ from cmr_agent.agent.daemon.desk import Desk
 from cmr_agent.agent.daemon.gateway import Gateway
 from cmr_agent.agent.hmi.server import HmiServer
 from cmr_agent.agent.metrics import render_metrics
+from cmr_agent.agent.sources import prepare_sources
 from cmr_agent.config.schema import Config
 from cmr_agent.domain.errors import UserError
 from cmr_agent.domain.time import Clock
@@ -80,6 +81,7 @@ class Daemon:
         config, gateway, listening = self._config, self.gateway, asyncio.Event()
         # Models first: a stage that seemed to have none would clear its standing alarms.
         await gateway.models.refresh()
+        await asyncio.to_thread(prepare_sources, config)
         gateway.configure(config)
         gateway.storage.start()
         work = self._work(listening) | {"hmi": hmi.serve()}
@@ -136,7 +138,9 @@ class Daemon:
             self.reloading.clear()
             systemd.notify_reloading()
             try:
-                self.desk.reload_warning = self._adopt(await asyncio.to_thread(self._reread))
+                config = await asyncio.to_thread(self._reread)
+                await asyncio.to_thread(prepare_sources, config)
+                self.desk.reload_warning = self._adopt(config)
                 await self.gateway.models.refresh()
                 log.info("configuration reloaded", stages=len(self.gateway.config.stages))
             except UserError as error:

@@ -45,7 +45,7 @@ def pick(time: NDArray[np.int64], values: NDArray[Any], bucket: Nanos, longest_s
 def rounded(values: NDArray[np.float64]) -> NDArray[np.float64]:
     """To the seven digits of a float32, which halves the JSON. Infinities become NaN."""
     values = np.where(np.isfinite(values), values, np.nan)
-    scale = 10.0 ** (6 - np.floor(np.log10(np.clip(np.abs(values), 1e-12, 1e6))))
+    scale: NDArray[np.float64] = 10.0 ** (6 - np.floor(np.log10(np.clip(np.abs(values), 1e-12, 1e6))))
     return np.round(values * scale) / scale
 
 

@@ -53,7 +53,7 @@ def moment(time: Nanos | None) -> str | None:
 def plain(record: Any, without: tuple[str, ...] = ()) -> dict[str, Any]:
     """A dataclass as a dict, with its times and those of the records in its fields written out."""
     result = {}
-    for name, is_time in _fields(type(record)):
+    for name, is_time in _fields(record.__class__):
         if name not in without:
             value = getattr(record, name)
             result[name] = moment(value) if is_time else plain(value) if is_dataclass(value) else value

@@ -30,7 +30,7 @@ def versions_table(versions: Sequence[Version], state: StageModels) -> str:
 def history_table(events: Sequence[ModelEvent], marks: Sequence[Mark]) -> str:
     rows = [(e.time, f"{e.job} {e.action}", e.version or "-", e.user or "-", e.reason) for e in events]
     rows += [(m.time, f"marked {m.label}", "-", m.user, f"{iso(m.start)} to {iso(m.end)}: {m.reason}") for m in marks]
-    ordered = [(iso(time), *rest) for time, *rest in sorted(rows, key=lambda row: row[0])]  # type: ignore[arg-type]
+    ordered = [(iso(time), *rest) for time, *rest in sorted(rows, key=lambda row: row[0])]
     return table([("Time", "What", "Version", "By", "Why"), *ordered])
 
 

@@ -152,7 +152,7 @@ def _zero_gradients(w: Packed) -> Packed:
 def backward(d_x: Table, d_out: Table, x: Table, length: int, weights: Any) -> Packed:
     """Fills d_x, which is padded, and returns the weights' gradients; that of `a` is by its logarithm."""
     w = pack(weights)
-    dw = _zero_gradients(w)
+    dw: Packed = _zero_gradients(w)
     x_proj_t, signal_t, gate_t = transposed(w.x_proj), transposed(w.signal), transposed(w.gate)
     # As wide as the selection, so that its product leaves the gradients of B and C as they are.
     dt_proj_t = transposed(padded(w.dt_proj, len(w.x_proj)))

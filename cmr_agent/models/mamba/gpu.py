@@ -65,7 +65,7 @@ class _Fused(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     @torch.amp.custom_bwd(device_type="cuda")
-    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         tokens, y, states, u, raw_dt, selection, xz, *weights = ctx.saved_tensors
         w = Weights(*weights)
         batch, length, d_model = d_out.shape
