@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import BeforeValidator, Field, PositiveFloat, ValidationInfo, field_validator, model_validator
 
 from cmr_agent.config.base import FilePath, Period, Table
-from cmr_agent.config.tag_csv import with_tag_file
+from cmr_agent.config.tag_csv import TAGS_ENCODING, with_tag_file
 
 TableName: TypeAlias = Literal["coil", "discrete", "input", "holding"]
 TypeName: TypeAlias = Literal["bool", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float32", "float64"]
@@ -157,6 +157,7 @@ class ModbusSettings(Table):
     byte_order: Annotated[OrderName, _upper] = "ABCD"
     notation: Annotated[Notation, _text] = "wire"
     tags_file: FilePath | None = None
+    tags_encoding: str = TAGS_ENCODING
     tags: dict[str, ModbusTag] = Field(min_length=1)
 
     @model_validator(mode="before")

@@ -17,7 +17,7 @@ from pydantic import (
 
 from cmr_agent.config.base import FilePath, Table, exact_period
 from cmr_agent.config.secret import Secret
-from cmr_agent.config.tag_csv import with_tag_file
+from cmr_agent.config.tag_csv import TAGS_ENCODING, with_tag_file
 
 Security = Literal["encrypt", "sign", "none"]
 Policy = Literal["Aes256_Sha256_RsaPss", "Aes128_Sha256_RsaOaep", "Basic256Sha256"]  # strongest first
@@ -104,6 +104,7 @@ class OpcUaSettings(Table):
     backfill_s: NonNegativeFloat = 86400
     tags: dict[str, Annotated[OpcUaTag, BeforeValidator(_node_alone)]] = {}
     tags_file: FilePath | None = None
+    tags_encoding: str = TAGS_ENCODING
 
     @model_validator(mode="before")
     @classmethod

@@ -1,6 +1,5 @@
 """Tag lists kept in a spreadsheet: `tags_file = "tags.csv"` in a source of either protocol."""
 
-import codecs
 import csv
 import io
 import re
@@ -11,6 +10,8 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationInfo
 
 from cmr_agent.config.base import FilePath
+
+TAGS_ENCODING = "utf-8-sig"
 
 _NAME_COLUMNS = ("tag", "name")
 _NOTE_COLUMNS = ("description", "comment", "note")
@@ -26,15 +27,15 @@ def with_tag_file(source: Any, info: ValidationInfo) -> Any:
     if not isinstance(written, dict):
         return source
     path = TypeAdapter(FilePath).validate_python(source["tags_file"], context=info.context)
-    listed = read_tag_csv(path)
+    listed = read_tag_csv(path, str(source.get("tags_encoding", TAGS_ENCODING)))
     if both := listed.keys() & written.keys():
         raise ValueError(f"tag {min(both)} is both in {path} and under tags; remove one")
     return source | {"tags": listed | written}
 
 
-def read_tag_csv(path: Path) -> dict[str, dict[str, str]]:
-    text = _text_of(path).lstrip("\r\n")
-    if stated := re.match(r"sep=(.)\r?\n", text):
+def read_tag_csv(path: Path, encoding: str) -> dict[str, dict[str, str]]:
+    text = _text_of(path, encoding).lstrip("\n")
+    if stated := re.match(r"sep=(.)\n", text):
         delimiter, text = stated[1], "\n" + text[stated.end() :]
     else:
         delimiter = max(",;\t", key=text.partition("\n")[0].count)
@@ -52,22 +53,19 @@ def read_tag_csv(path: Path) -> dict[str, dict[str, str]]:
     return tags
 
 
-def _text_of(path: Path) -> str:
+def _text_of(path: Path, encoding: str) -> str:
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise ValueError(f"{path} is a workbook; save the sheet as CSV")
     try:
-        with path.open("rb") as file:
-            data = file.read(_MOST_BYTES + 1)
+        if path.stat().st_size > _MOST_BYTES:
+            raise ValueError(f"{path} is over {_MOST_BYTES // 2**20} MB, too large for a tag list")
+        return path.read_text(encoding)
     except OSError as error:
         raise ValueError(f"cannot read the tags_file {path}: {error.strerror}") from None
-    if len(data) > _MOST_BYTES:
-        raise ValueError(f"{path} is over {_MOST_BYTES // 2**20} MB, too large for a tag list")
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise ValueError(f"{path} is a workbook; save the sheet as CSV")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")  # what Excel calls plain "CSV"
+    except (UnicodeError, LookupError):
+        raise ValueError(
+            f'{path} is not {encoding.removesuffix("-sig")} text; set tags_encoding, such as "cp1252" or "utf-16"'
+        ) from None
 
 
 def _heading(cells: list[str]) -> tuple[list[str], str]:

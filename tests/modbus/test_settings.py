@@ -70,17 +70,17 @@ SHEET += "Tempé;40003;INT16;0,1;0x8000 32767;;a, b\r\n;;;;;;\r\nRUN;00001;;;;;\
 
 
 @pytest.mark.parametrize(
-    "saved",
+    ("saved", "stated"),
     [
-        SHEET.encode("cp1252"),
-        ("sep=;\r\n" + SHEET).encode("utf-8-sig"),
-        SHEET.replace(";", "\t").encode("utf-16"),
-        SHEET.replace("0,1", "0.1").replace("a, b", '"a, b"').replace(";", ",").replace("\r", "").encode(),
+        (SHEET.encode("cp1252"), {"tags_encoding": "cp1252"}),
+        (("sep=;\r\n" + SHEET).encode("utf-8-sig"), {}),
+        (SHEET.replace(";", "\t").encode("utf-16"), {"tags_encoding": "utf-16"}),
+        (SHEET.replace("0,1", "0.1").replace("a, b", '"a, b"').replace(";", ",").replace("\r", "").encode(), {}),
     ],
 )
-def test_a_tag_list_is_read_however_the_spreadsheet_saved_it(tmp_path, saved):
+def test_a_tag_list_is_read_however_the_spreadsheet_saved_it(tmp_path, saved, stated):
     (tmp_path / "tags.csv").write_bytes(saved)
-    tags = settings_of({"X": {"address": 2}}, folder=tmp_path, tags_file="tags.csv", notation="40001").tags
+    tags = settings_of({"X": {"address": 2}}, folder=tmp_path, tags_file="tags.csv", notation="40001", **stated).tags
     assert list(tags) == ["Tempé", "RUN", "X"]
     assert (tags["Tempé"].address, tags["Tempé"].scale, tags["Tempé"].no_value) == (2, 0.1, (32768, 32767))
     assert (tags["RUN"].table, tags["RUN"].address) == ("coil", 0)
@@ -91,7 +91,7 @@ def test_a_tag_list_is_read_however_the_spreadsheet_saved_it(tmp_path, saved):
     [
         (None, "cannot read"),
         (b"", "first row"),
-        (b"PK\x03\x04", "save the sheet as CSV"),
+        (SHEET.encode("cp1252"), "not utf-8 text; set tags_encoding"),
         (b"tag,address\nA,1\nA,2", "line 3: tag A is listed twice"),
         (b"tag,address\n,1", "line 2: the tag has no name"),
         (b"tag,scale\nA,0,1", "line 2: a cell has no column heading"),

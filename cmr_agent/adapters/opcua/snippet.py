@@ -14,7 +14,7 @@ from cmr_agent.config.opcua import OpcUaSettings
 def source_table(name: str, settings: OpcUaSettings, variables: Sequence[Variable]) -> str:
     """A `[sources.NAME]` table. Arrays are written as comments, since only a person knows what they hold."""
     heading = f"sources.{tomlkit.key(name).as_string()}"
-    chosen = settings.model_dump(mode="json", exclude_defaults=True, exclude={"tags", "tags_file"})
+    chosen = settings.model_dump(mode="json", exclude_defaults=True, exclude={"tags", "tags_file", "tags_encoding"})
     lines = [f"[{heading}]", *(f"{key} = {_value(value).as_string()}" for key, value in chosen.items())]
     lines += ["", f"[{heading}.tags]"]
     for variable in variables:

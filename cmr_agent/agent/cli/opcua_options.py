@@ -41,7 +41,7 @@ def find_server(config: "Config", server: str, **given: Any) -> "tuple[str, OpcU
         )
     table = {"protocol": "opcua", "endpoint": server}
     if name:
-        table = sources[name].model_dump(exclude_unset=True, exclude={"tags", "tags_file"})
+        table = sources[name].model_dump(exclude_unset=True, exclude={"tags", "tags_file", "tags_encoding"})
     table |= {key: value for key, value in given.items() if value is not None}
     settings = parse_config({"sources": {_NEW_SOURCE: table}}, Path.cwd(), "This command").sources[_NEW_SOURCE]
     assert isinstance(settings, OpcUaSettings)
