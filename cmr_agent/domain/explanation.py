@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cmr_agent.domain.time import Nanos
 
@@ -21,7 +23,10 @@ class Pattern(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """One tag's part in a score, in its own unit. Traces span the window in at most 512 finite points."""
+    """One tag's part in a score, in its own unit. Traces span the window in at most 512 finite points.
+
+    The single values are means over the window, or since a shift that began within it.
+    """
 
     tag: str
     share: float
@@ -48,15 +53,19 @@ class Explanation:
 
 
 def onset(finding: Finding, start: Nanos, end: Nanos) -> Nanos:
-    """Where in its window a tag's departure most likely began: the split after which it is largest for its length."""
+    """Where in its window a tag's departure most likely began."""
     if len(finding.observed_trace) < 2:
         return start
     departure = np.subtract(finding.observed_trace, finding.expected_trace) / np.maximum(finding.band_trace, 1e-30)
     if finding.pattern not in (Pattern.ABOVE, Pattern.BELOW):
         departure = np.abs(departure) - np.quantile(np.abs(departure), 0.25)
+    return start + (end - start) * shift_start(departure) // (len(departure) - 1)
+
+
+def shift_start(departure: NDArray[np.floating[Any]]) -> int:
+    """The sample from which on the departure is largest for its length."""
     remaining = np.arange(len(departure), 0, -1)
-    strength = np.abs(np.cumsum(departure[::-1])[::-1]) / np.sqrt(remaining)
-    return start + (end - start) * int(strength.argmax()) // (len(departure) - 1)
+    return int((np.abs(np.cumsum(departure[::-1])[::-1]) / np.sqrt(remaining)).argmax())
 
 
 def sentence(finding: Finding, unit: str = "") -> str:

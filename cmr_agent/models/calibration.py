@@ -8,11 +8,13 @@ import numpy as np
 from cmr_agent.models.arrays import Flags, Floats, Indices, Singles
 from cmr_agent.models.features import Features, Layout
 from cmr_agent.models.model import Learned, Sample
-from cmr_agent.models.modes import Modes, fit_modes, spread_out
+from cmr_agent.models.modes import Modes, fit_modes, nearest_point, spread_out
 from cmr_agent.models.scorer import Comparer, Memory, Tails, Terms, fused, slow_terms, summed, tail_of
 
 _MOST_BANK_VALUES = 200_000
-_RARE_SHARE = 0.2  # of the bank, kept for the windows least like the rest
+_RARE_SHARE = 0.15  # of the bank, kept for the windows least like the rest
+_MODES_SHARE = 0.4  # dealt equally to the modes, since it takes several windows to show what one is like
+_WINDOWS_PER_MODE = 16
 
 
 @dataclass(frozen=True)
@@ -71,13 +73,20 @@ def slow_tail(slow: Floats) -> tuple[float, float]:
 
 
 def sample_of(learned: Learned, features: Features, fold: Indices) -> Sample:
-    """At most `bank_size` windows: most evenly spaced, the rest those whose causes are rarest."""
+    """At most `bank_size` windows: those whose causes are rarest, some of every mode, and the rest evenly spaced."""
     most, searched = learned.settings.bank_size, "knn" in learned.settings.recipe.scores
     if not searched:
         most = min(most, max(_MOST_BANK_VALUES // features.values.shape[1], 256))
     rows = np.arange(len(features))
     if len(rows) > most:
         rare = spread_out(features.keys, int(_RARE_SHARE * most))
-        rows = np.union1d(rare, np.linspace(0, len(rows) - 1, most - len(rare)).astype(int))
+        mode = nearest_point(features.keys, features.keys[rare[: int(_MODES_SHARE * most) // _WINDOWS_PER_MODE]])
+        typical = (_evenly(rows[mode == each], _WINDOWS_PER_MODE) for each in np.unique(mode))
+        reserved = np.unique(np.concatenate([rare, *typical]))
+        rows = np.union1d(reserved, _evenly(rows, most - len(reserved)))
     kept = features[rows]
     return Sample(kept.values, kept.keys, kept.published, fold[rows].astype(np.int8))
+
+
+def _evenly(rows: Indices, most: int) -> Indices:
+    return rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).astype(np.intp)]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cmr_agent.domain.explanation import Finding, Pattern
+from cmr_agent.domain.explanation import Finding, Pattern, shift_start
 from cmr_agent.domain.scores import Expectation
 from cmr_agent.models.arrays import Floats, Singles
 from cmr_agent.models.model import Model
@@ -55,7 +55,7 @@ class Explainer:
         return tuple(self._finding(row, float(shares[row]), window[0], reading, standard[0]) for row in rows)
 
     def _finding(self, row: int, share: float, window: Singles, reading: Reading, standard: Floats) -> Finding:
-        observed = window[row]
+        observed, first = window[row], 0
         if row in self._learned.pruned:
             expected, spread = np.zeros_like(observed), np.full_like(observed, self._learned.scaling.floor[row])
             pattern, drivers = Pattern.UNSEEN_STATE, tuple[str, ...]()
@@ -64,10 +64,12 @@ class Explainer:
                 self._courses(row, window, reading),
                 key=lambda course: np.square((observed - course[0]) / course[1]).mean(),
             )
-            pattern = self._pattern(row, (observed - expected) / spread, standard)
+            departure = (observed - expected) / spread
+            first = _late_start(departure)
+            pattern = self._pattern(row, departure[first:], standard)
         scale, mean = float(self._scale[row, 0]), float(self._mean[row, 0])
         traces = observed * scale + mean, expected * scale + mean, _BAND * scale * spread
-        seen, due, band = (float(trace.mean()) for trace in traces)
+        seen, due, band = (float(trace[first:].mean()) for trace in traces)
         if pattern is Pattern.UNSEEN_STATE:
             seen = float(traces[0][np.abs(observed).argmax()])
         points = [tuple(trace[:: -(-len(trace) // _MOST_POINTS)].tolist()) for trace in traces]
@@ -107,3 +109,13 @@ class Explainer:
         """Steps are counted back from the window's last sample."""
         window, count = self._spec.window, steps.shape[-1]
         return steps[..., np.maximum(count - 1 - np.arange(window)[::-1] // step_length(window), 0)]
+
+
+def _late_start(departure: Floats) -> int:
+    """Where a plain shift begins after an ordinary start, else 0. A sudden fault alarms before it fills a window."""
+    first = shift_start(departure)
+    before, since = departure[:first], departure[first:]
+    if not first or len(since) < 2:
+        return 0
+    shift = abs(float(since.mean()))
+    return first if shift > max(_BAND, 2 * float(since.std()), 3 * float(np.sqrt(np.square(before).mean()))) else 0

@@ -52,7 +52,7 @@ class Modes:
 def fit_modes(keys: Singles, values: Singles, floors: Singles, fold: Indices, folds: int) -> tuple[Modes, list[Modes]]:
     """The modes of all the windows, and of all but each fold's."""
     points = keys[spread_out(keys, int(np.clip(_MOST_VALUES // values.shape[1], 32, 256)))]
-    nearest = np.concatenate([_squared_distances(keys[rows], points).argmin(1) for rows in _slices(len(keys))])
+    nearest = nearest_point(keys, points)
     centre = np.median(values, 0)
     centred = values - centre
     ones = np.ones_like(centre)
@@ -93,6 +93,10 @@ def spread_out(keys: Singles, most: int) -> Indices:
             break
         chosen.append(int(distance.argmax()))
     return np.array(chosen)
+
+
+def nearest_point(keys: Singles, points: Singles) -> Indices:
+    return np.concatenate([_squared_distances(keys[rows], points).argmin(1) for rows in _slices(len(keys))])
 
 
 def _tamed(values: Singles) -> Singles:

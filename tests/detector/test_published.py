@@ -30,7 +30,7 @@ def learns(module):
 )
 def test_published_scores_rank_a_fault_above_healthy_running(settings):
     detector, runs = detector_for(steps=30, **settings), [rig(800, seed=1)]
-    faulty = inject(runs, SPEC, Fault("noise", "flow", 5))
+    faulty = inject(runs, SPEC, Fault("offset", "flow", 5))
     assert auroc(replay(detector, runs).score, replay(detector, faulty).score) > 0.9
     assert np.isfinite(replay(detector, inject(runs, SPEC, Fault("offset", "flow", np.nan))).score).all()
 

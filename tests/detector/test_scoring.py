@@ -82,6 +82,14 @@ def test_the_faulty_sensor_leads(on_rig, fault, pattern):
     assert (finding.tag, finding.pattern) == (fault.tag, pattern)
 
 
+def test_a_shift_late_in_its_first_window_is_given_its_full_size(on_rig):
+    run = rig(SPEC.window, seed=1)
+    run.values[FLOW, -4:] -= 2
+    finding = leading_finding(on_rig, run, 0)
+    assert (finding.tag, finding.pattern) == ("flow", Pattern.BELOW)
+    assert finding.expected - finding.observed == pytest.approx(2, abs=0.2)
+
+
 def test_memory_brings_out_a_small_lasting_change(on_rig):
     runs = [rig(seed=1)], inject([rig(seed=1)], SPEC, Fault("offset", "flow", 0.04))
     remembering, forgetting = (

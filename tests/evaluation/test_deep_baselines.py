@@ -24,7 +24,7 @@ def scores_of(name, benchmark, **settings):
 @pytest.mark.parametrize("name", BASELINES)
 def test_each_baseline_learns_the_relation_that_an_in_range_fault_breaks(benchmark, name):
     judge = Judge(benchmark, benchmark.splits[0].trials)
-    scores = scores_of(name, benchmark, steps=100 if name == "USAD" else 30)
+    scores = scores_of(name, benchmark, steps=300 if name == "USAD" else 30)
     assert list(scores) == [name, f"{name} + kNN"]
     assert judge(Verdicts(scores[name]))["auroc_stealthy"] > 0.9
     assert judge(Verdicts(scores[f"{name} + kNN"]))["auroc"] > 0.9
