@@ -10,7 +10,9 @@ demo: .venv/installed
 	$(BIN)/cmr-agent demo
 
 # Most tests wait on sockets, so there are more workers than a small machine has cores.
+# They start hundreds of processes, which would each compile the package under PYTHONDONTWRITEBYTECODE.
 test: .venv/installed-dev $(if $(shell command -v npm),$(NODE_PEER))
+	$(BIN)/python -m compileall -q cmr_agent
 	$(BIN)/pytest -n 4 --dist worksteal -rs $(ARGS)
 
 lint: .venv/installed-dev

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-import tomlkit
+import tomli_w
 from sqlalchemy import select
 
 from benchmarks.opcua_load import RATE_HZ, load_server, node
@@ -52,7 +52,7 @@ def machine_table():
 
 def machine_values(channel, first_slot, count, fault_at=np.inf):
     """From `fault_at` on, the vibration is faulty for one second in every five."""
-    values = machine_table()[channel % 3].take(np.arange(first_slot, first_slot + count), mode="wrap")
+    values = machine_table()[channel % 3, np.arange(first_slot, first_slot + count) % (TABLE_S * RATE_HZ)]
     second = first_slot / RATE_HZ
     return 3 * values if channel % 3 == 2 and second >= fault_at and second % 5 < 1 else values
 
@@ -120,7 +120,7 @@ def alarm_delays(config, until_s):
 
 def measure(load, folder, fitted):
     path, cores = folder / "cmr-agent.toml", sorted(os.sched_getaffinity(0))
-    path.write_text(tomlkit.dumps(load.document("opc.tcp://127.0.0.1:1")))
+    path.write_text(tomli_w.dumps(load.document("opc.tcp://127.0.0.1:1")))
     install_models(load_config(path), load, fitted)
     fault_at = time.time() + (30 if load.fast else 90 + load.count / 20)
     signals = {
@@ -129,7 +129,7 @@ def measure(load, folder, fitted):
     }
     os.sched_setaffinity(0, cores[:1])
     with load_server(**signals) as endpoint:
-        path.write_text(tomlkit.dumps(load.document(endpoint)))
+        path.write_text(tomli_w.dumps(load.document(endpoint)))
         config, pinned = load_config(path), partial(os.sched_setaffinity, 0, cores[-1:])
         with started(folder / "daemon.log", "run", "--config", path, preexec_fn=pinned) as daemon:
             until((config.state_dir / "control.sock").exists, timeout=600)

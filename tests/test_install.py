@@ -10,6 +10,8 @@ import tempfile
 import venv
 from pathlib import Path
 
+import httpx
+import psutil
 import pytest
 
 from tests.support.needs import program
@@ -41,6 +43,17 @@ def unprivileged(*folders):
     return [program("setpriv"), *identity, "--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
 
 
+def follow(demo):
+    """It serves the HMI, catches the fault, ends by itself and leaves no process behind."""
+    link = next(found for line in demo.stdout if (found := re.search(r"(http://\S+)#token=(\S+)", line)))
+    children = psutil.Process(demo.pid).children()
+    assert httpx.get(link[1], timeout=60, trust_env=False).status_code == 200
+    _, _, after_the_fault = demo.stdout.read().partition("Fault: pump P301")
+    assert demo.wait() == 0
+    assert re.search(r"ALARM P3: .*(FIT301|DPIT301|LIT301)", after_the_fault)
+    assert len(children) == 2 and not any(child.is_running() for child in children)
+
+
 @pytest.mark.timeout(600)
 def test_the_wheel_runs_the_demo_from_a_read_only_install(folder):
     install, cache, home = folder / "opt", folder / "cache", folder / "state"
@@ -59,7 +72,12 @@ def test_the_wheel_runs_the_demo_from_a_read_only_install(folder):
     home.mkdir()
 
     environment = {"PATH": os.environ["PATH"], "HOME": "/nonexistent", "NUMBA_CACHE_DIR": cache, "TMPDIR": home}
-    story = run(*unprivileged(cache, home), install / "bin" / "cmr-agent", "demo", cwd=home, env=environment)
-    assert re.search(r"Fault: .*ALARM P3: ", story, re.DOTALL)
+    command = [*unprivileged(cache, home), install / "bin" / "cmr-agent", "demo"]
+    with subprocess.Popen(command, cwd=home, env=environment, stdout=subprocess.PIPE, text=True) as demo:
+        try:
+            follow(demo)
+        finally:
+            demo.terminate()
+    assert not list(home.glob("cmr-agent*")) and not list(home.glob("state"))
     assert list(cache.rglob("*.nbi"))
     assert {path.relative_to(packages) for path in (packages / "cmr_agent").rglob("*")} == shipped

@@ -25,7 +25,7 @@ class Explainer:
     def __init__(self, model: Model, reader: Reader) -> None:
         self._spec, self._learned, self._reader = model.spec, model.learned, reader
         self._stray = model.calibration.stray
-        self._drivers = {effect.tag: effect.depends_on for effect in model.report.effects}
+        self._drivers = [effect.depends_on for effect in model.report.effects]
         self._loose = np.array([effect.explained < 0.5 for effect in model.report.effects])
         scored = slice(len(model.spec.scored))
         self._mean, self._scale = model.learned.scaling.mean[scored, None], model.learned.scaling.scale[scored, None]
@@ -84,11 +84,7 @@ class Explainer:
         by_peers = window[row] - departure, self._by_sample(self._stray[row]), pulling
         if effect < 0:
             return [by_peers]
-        by_forecast = (
-            reading.forecast.mean[0, effect],
-            reading.forecast.spread[0, effect],
-            self._drivers[spec.scored[row]],
-        )
+        by_forecast = reading.forecast.mean[0, effect], reading.forecast.spread[0, effect], self._drivers[effect]
         broken = reading.features.values[0, self._reader.layout.error][effect] > np.log(4)
         return [by_forecast] if broken else [by_forecast, by_peers]
 
