@@ -5,6 +5,7 @@ from fractions import Fraction
 
 from cmr_agent.adapters.source import Source
 from cmr_agent.config.schema import Config
+from cmr_agent.domain.grid import load_grid_loop
 from cmr_agent.domain.time import Clock
 
 
@@ -22,6 +23,7 @@ def build_source(config: Config, name: str, clock: Clock, periods: Mapping[str, 
 
 def prepare_sources(config: Config) -> None:
     """Blocks while code is compiled, which on a first start outlasts a source's timeout and would look like silence."""
+    load_grid_loop()
     if any(settings.protocol == "opcua" for settings in config.sources.values()):
         from cmr_agent.adapters.opcua.stamps import load_loops
 

@@ -6,11 +6,13 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import NDArray
 
+from cmr_agent.domain.compiled import compiled
 from cmr_agent.domain.samples import Batch, Frame, Quality
 from cmr_agent.domain.slots import jitter, slot_at, slot_for, slot_time, slot_times
 from cmr_agent.domain.time import NEVER, SECOND, Nanos
 
 _MOST_CELLS = 1 << 20  # in one frame
+_GOOD, _HELD, _BAD, _MISSING = (int(Quality[name]) for name in ("GOOD", "HELD", "BAD", "MISSING"))
 
 
 class Grid:
@@ -24,6 +26,7 @@ class Grid:
         self._jitter = jitter(period)
         self._period_ns = float(period * SECOND)
         self._standing = Batch.missing(range(len(tags)), 0)  # each row's last sealed sample
+        self._always = np.full(len(tags), NEVER, np.int64)
         self._pending: list[Batch] = []
         self.start_at(first_slot)
 
@@ -54,34 +57,70 @@ class Grid:
 
     def _seal(self, count: int, vouched: NDArray[np.int64] | None) -> Frame:
         rows = len(self.tags)
-        times = slot_times(self.next_slot, count, self.period)
         samples = Batch.concatenate([self._standing, *self._pending])
-        column = np.ceil((samples.time - self.due) / self._period_ns).astype(np.int64)
+        columns = samples.tag, samples.time, samples.value, samples.quality
+        times = slot_times(self.next_slot, count, self.period)
+        vouched = self._always if vouched is None else vouched
+        values, quality, late, kept = _lay(*columns, times, self.due, self._period_ns, self.max_age, vouched)
         if self.next_slot > self._first_slot:
-            self.late_values += int(np.count_nonzero((column[rows:] < 0) & (samples.quality[rows:] < Quality.BAD)))
-
-        # Positions rise with time within a row, so a running maximum carries each sample forward.
-        latest = np.zeros((rows, count + 1), np.int64)
-        latest[samples.tag, np.clip(column, 0, count)] = np.arange(len(samples))
-        latest = np.maximum.accumulate(latest[:, :count], axis=1)
-
-        quality, values = samples.quality[latest], samples.value[latest]
-        max_age = self.max_age[:, None]
-        carried = column[latest] != np.arange(count)
-        quality[carried & (quality == Quality.GOOD) & (max_age != NEVER)] = Quality.HELD
-        expired = carried & (times - samples.time[latest] > max_age)
-        if vouched is not None:
-            expired |= carried & (times > vouched[:, None])
-        quality[expired] = Quality.MISSING
-        quality[(quality < Quality.BAD) & ~np.isfinite(values)] = Quality.BAD
-        values[quality >= Quality.BAD] = np.nan
-
-        ahead = np.flatnonzero(column >= count)
-        self._pending = [samples.take(ahead)] if len(ahead) else []
-        self._standing = samples.take(latest[:, -1])
+            self.late_values += late
+        self._standing = samples.take(slice(rows))
+        self._pending = [samples.take(slice(rows, kept))] if kept > rows else []
         frame = Frame(self.tags, self.period, self.next_slot, values, quality)
         self._move_to(frame.end_slot)
         return frame
+
+
+@compiled
+def _lay(
+    tag: NDArray[np.int32],
+    time: NDArray[np.int64],
+    value: NDArray[np.float64],
+    quality: NDArray[np.uint8],
+    times: NDArray[np.int64],
+    due: Nanos,
+    period_ns: float,
+    max_age: NDArray[np.int64],
+    vouched: NDArray[np.int64],
+) -> tuple[NDArray[np.float64], NDArray[np.uint8], int, int]:
+    """The values and qualities at `times`, how many samples came too late, and how many are still needed.
+
+    The samples start with each row's standing one. They end up as the new standing ones, then those still ahead.
+    """
+    rows, count = len(max_age), len(times)
+    column, latest, late = np.empty(len(time), np.int64), np.zeros((rows, count), np.int32), 0
+    for at in range(len(time)):
+        column[at] = np.ceil((time[at] - due) / period_ns)
+        late += at >= rows and column[at] < 0 and quality[at] < _BAD
+        if column[at] < count:
+            latest[tag[at], max(column[at], 0)] = at
+
+    values, qualities = np.empty((rows, count), np.float64), np.empty((rows, count), np.uint8)
+    for row in range(rows):
+        at = row
+        for slot in range(count):
+            at = max(at, latest[row, slot])  # positions rise with time within a row
+            grade, carried = quality[at], column[at] != slot
+            if carried and (times[slot] - time[at] > max_age[row] or times[slot] > vouched[row]):
+                grade = _MISSING
+            elif grade < _BAD and not np.isfinite(value[at]):
+                grade = _BAD
+            elif carried and grade == _GOOD and max_age[row] != NEVER:
+                grade = _HELD
+            values[row, slot], qualities[row, slot] = value[at] if grade < _BAD else np.nan, grade
+        time[row], value[row], quality[row] = time[at], value[at], quality[at]
+
+    kept = rows
+    for at in range(rows, len(time)):
+        if column[at] >= count:
+            tag[kept], time[kept], value[kept], quality[kept] = tag[at], time[at], value[at], quality[at]
+            kept += 1
+    return values, qualities, late, kept
+
+
+def load_grid_loop() -> None:
+    """Compiles the loop or reads it from the cache, which is too slow for the event loop."""
+    next(Grid([""], Fraction(1), np.zeros(1, np.int64)).seal(SECOND))
 
 
 def frames_of(batch: Batch, tags: Sequence[str], period: Fraction, max_age: NDArray[np.int64]) -> Iterator[Frame]:

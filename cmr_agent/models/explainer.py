@@ -103,8 +103,10 @@ class Explainer:
 
     def _by_sample(self, steps: Floats) -> Floats:
         """Steps are counted back from the window's last sample."""
-        window, count = self._spec.window, steps.shape[-1]
-        return steps[..., np.maximum(count - 1 - np.arange(window)[::-1] // step_length(window), 0)]
+        window = self._spec.window
+        lengths = np.full(steps.shape[-1], step_length(window))
+        lengths[0] += window - lengths.sum()
+        return np.repeat(steps, lengths, -1)
 
 
 def _late_start(departure: Floats) -> int:

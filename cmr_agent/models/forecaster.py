@@ -19,6 +19,7 @@ _FAR = 12
 class Forecaster(nn.Module):
     """A linear regression, and Mamba blocks that learn what it leaves. It never reads an effect to predict one."""
 
+    inputs: Tensor
     floor: Tensor
     linear: Tensor
     leftover: Tensor
@@ -26,9 +27,10 @@ class Forecaster(nn.Module):
 
     def __init__(self, spec: StageSpec, settings: DetectorSettings, inputs: Sequence[int], floor: Singles) -> None:
         super().__init__()
-        self.inputs, self.effects, effects = list(inputs), spec.effect_rows, len(spec.effects)
-        self.gain = float(settings.causal)
+        self.effects, effects = spec.effect_rows, len(spec.effects)
+        self.reach = _FAR if settings.causal else 0
         self.patch = patch_length(spec.window, settings)
+        self.register_buffer("inputs", torch.tensor(inputs), persistent=False)
         self.register_buffer("floor", torch.tensor(floor[self.effects, None]))
         self.register_buffer("linear", torch.zeros(effects, 2 * len(inputs)))
         self.register_buffer("leftover", torch.ones(effects, 1))
@@ -64,7 +66,7 @@ class Forecaster(nn.Module):
         return loss
 
     def _causes(self, windows: Tensor) -> Tensor:
-        return self.gain * windows[:, self.inputs].clamp(-_FAR, _FAR)
+        return windows.index_select(1, self.inputs).clamp_(-self.reach, self.reach)
 
 
 def _with_previous(causes: Tensor) -> Tensor:

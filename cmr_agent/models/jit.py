@@ -8,6 +8,8 @@ from typing import Any
 import numba
 from numba import extending
 
+from cmr_agent.domain.compiled import compiled
+
 _INTERNAL: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _SOURCES = [path for pattern in ("simd.py", "mamba/cpu_*.py") for path in sorted(Path(__file__).parent.glob(pattern))]
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:8]
@@ -20,10 +22,6 @@ intrinsic: Any = extending.intrinsic
 
 
 def entry_point(function: Callable[..., Any]) -> Any:
-    """Compiles on first use, releases the GIL, and is cached wherever numba finds a folder that it may write to."""
     # The name keys the cache, which would otherwise outlive a change to a function called from another file.
     function.__qualname__ += f"_{_DIGEST}"
-    try:
-        return numba.njit(function, nogil=True, error_model="numpy", cache=True)
-    except RuntimeError:
-        return numba.njit(function, nogil=True, error_model="numpy")
+    return compiled(function, nogil=True, error_model="numpy")

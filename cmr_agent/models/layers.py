@@ -17,8 +17,9 @@ def patch_length(window: int, settings: DetectorSettings) -> int:
 
 def patches(signals: Tensor, length: int) -> Tensor:
     """From (batch, channel, sample) to (batch, token, channel * length). The first sample fills a short first patch."""
-    padded = functional.pad(signals, (-signals.shape[-1] % length, 0), mode="replicate")
-    return torch.unflatten(padded, 2, (-1, length)).transpose(1, 2).flatten(2)
+    if short := -signals.shape[-1] % length:
+        signals = functional.pad(signals, (short, 0), mode="replicate")
+    return torch.unflatten(signals, 2, (-1, length)).transpose(1, 2).flatten(2)
 
 
 def unpatched(tokens: Tensor, length: int, samples: int) -> Tensor:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cmr_agent.adapters.opcua.compiled import compiled
 from cmr_agent.adapters.opcua.decode import Values
 from cmr_agent.adapters.opcua.items import Item
+from cmr_agent.domain.compiled import compiled
 from cmr_agent.domain.samples import Batch, Quality
 from cmr_agent.domain.slots import slot_at, slot_time
 from cmr_agent.domain.time import NEVER, SECOND, Nanos, nanos

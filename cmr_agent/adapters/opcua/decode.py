@@ -11,8 +11,8 @@ from asyncua.common.utils import Buffer
 from asyncua.ua.ua_binary import nodeid_from_binary, struct_from_binary, variant_from_binary
 from numpy.typing import NDArray
 
-from cmr_agent.adapters.opcua.compiled import compiled
 from cmr_agent.adapters.opcua.transport import BadReply
+from cmr_agent.domain.compiled import compiled
 from cmr_agent.domain.time import Nanos
 
 NO_TIME = 0

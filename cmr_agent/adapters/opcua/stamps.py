@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cmr_agent.adapters.opcua.blocks import load_block_loops
-from cmr_agent.adapters.opcua.compiled import compiled
 from cmr_agent.adapters.opcua.decode import NO_TIME, RECORD, load_decoder
+from cmr_agent.domain.compiled import compiled
 from cmr_agent.domain.samples import Quality
 
 _GOOD, _UNCERTAIN, _BAD, _MISSING = (int(Quality[name]) for name in ("GOOD", "UNCERTAIN", "BAD", "MISSING"))

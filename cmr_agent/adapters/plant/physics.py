@@ -4,12 +4,12 @@ import math
 from typing import Any, TypeAlias
 
 import numpy as np
-from numba import njit
 from numpy.random import Generator
 from numpy.typing import NDArray
 
 from cmr_agent.adapters.plant.faults import FaultKind
 from cmr_agent.adapters.plant.layout import TAGS
+from cmr_agent.domain.compiled import compiled
 
 State: TypeAlias = Any  # one record of `initial_state()`
 
@@ -47,27 +47,27 @@ def initial_state() -> NDArray[Any]:
     return state
 
 
-@njit(cache=True)
+@compiled
 def _drift(value: float, spread: float, seconds: float, random: Generator) -> float:
     """Wanders around zero by about `spread`, and forgets its past in about `seconds`."""
     return value - value / seconds + spread * math.sqrt(2 / seconds) * random.standard_normal()
 
 
-@njit(cache=True)
+@compiled
 def _travel(position: float, command: float, stiction: float) -> float:
     """A motorised valve, which takes 8 s from shut to open."""
     distance = command - position
     return position + math.copysign(min(max(abs(distance) - stiction, 0.0), 0.125), distance)
 
 
-@njit(cache=True)
+@compiled
 def _metered(flow: float, random: Generator) -> float:
     """A flow meter, with the usual cut-off near zero."""
     reading = flow + (0.008 + 0.004 * flow) * random.standard_normal()
     return reading if reading > 0.05 else 0.0
 
 
-@njit(cache=True)
+@compiled
 def _control_tanks(s: State, random: Generator) -> None:
     """Level switches, and duties that change every minute or so as orders for water come in."""
     if s.LIT101 < 500 or s.LIT101 > 800:
@@ -92,7 +92,7 @@ def _control_tanks(s: State, random: Generator) -> None:
         s.P301, s.feed_timer = 0.0, random.uniform(15, 25)
 
 
-@njit(cache=True)
+@compiled
 def _control_dosing(s: State) -> None:
     """Doses in proportion to the flow; a PID loop on the chlorine analyser trims the ratio."""
     error = (_CHLORINE_SETPOINT - s.AIT201) / _CHLORINE_SETPOINT
@@ -103,7 +103,7 @@ def _control_dosing(s: State) -> None:
     s.P201 = min(max(18 * s.FIT201 * (1 + trim), 0.0), 100.0)
 
 
-@njit(cache=True)
+@compiled
 def _raw_water(s: State, damage: NDArray[np.float64], random: Generator) -> None:
     s.inlet = _travel(s.inlet, s.MV101, damage[_STICK_MV101])
     s.supply = _drift(s.supply, 0.006, 40, random)
@@ -118,7 +118,7 @@ def _raw_water(s: State, damage: NDArray[np.float64], random: Generator) -> None
     s.PIT101 = 0.0098 * s.raw_level + 240 * delivery**2 + 0.7 * random.standard_normal()
 
 
-@njit(cache=True)
+@compiled
 def _dosing(s: State, damage: NDArray[np.float64], warmth: float, random: Generator) -> None:
     s.demand = _drift(s.demand, 0.008, 60, random)
     if s.transfer_flow > 0.3:
@@ -131,7 +131,7 @@ def _dosing(s: State, damage: NDArray[np.float64], warmth: float, random: Genera
     s.AIT201 = s.chlorine + 0.008 * random.standard_normal()
 
 
-@njit(cache=True)
+@compiled
 def _filtration(s: State, damage: NDArray[np.float64], warmth: float, random: Generator) -> None:
     s.feed_speed += (s.P301 / 100 - s.feed_speed) / 2.5
     s.feed_valve = _travel(s.feed_valve, s.MV301 / 100, damage[_STICK_MV301])
@@ -146,7 +146,7 @@ def _filtration(s: State, damage: NDArray[np.float64], warmth: float, random: Ge
     s.DPIT301 = viscosity * flow * (11 + flow) + 0.3 * random.standard_normal()
 
 
-@njit(cache=True)
+@compiled
 def simulate(
     state: NDArray[Any],
     numbers: NDArray[np.float64],

@@ -26,7 +26,7 @@ _POSTGRES_DEFAULTS = {
     "keepalives_count": "3",
     "tcp_user_timeout": "20000",
 }
-_SPARE_PAGES = 16_384
+_SPARE_PAGES = 8192
 
 
 class StorageError(UserError):
@@ -140,6 +140,8 @@ def _sqlite_engine(path: Path, wait_s: float) -> Engine:
         if connection.execute("PRAGMA journal_mode").fetchone() != ("wal",):
             # SQLite does not wait for a rival while it changes mode.
             with locked(path.parent):
+                # Nearly halves the cost of large blocks. Larger pages would wear a disk with every small commit.
+                connection.execute("PRAGMA page_size = 8192")
                 connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
                 if os.geteuid() == 0:  # a command run with sudo must not lock the service's own user out
                     os.chown(path, path.parent.stat().st_uid, path.parent.stat().st_gid)

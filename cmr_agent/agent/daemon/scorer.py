@@ -26,7 +26,7 @@ class Scorer:
         self.worker = Worker("scoring")
         self._pipeline = pipeline
         self._done = done
-        self._queue: deque[tuple[float, Job]] = deque()
+        self._queue: deque[tuple[float, Job]] = deque()  # each with the time at which it is stale
         self._bytes = 0
         self._skipped: set[Stage] = set()
         self._waiting = asyncio.Event()
@@ -39,11 +39,13 @@ class Scorer:
 
     def put(self, job: Job) -> None:
         now = time.monotonic()
-        while self._queue and (self._bytes > _MOST_BYTES or now - self._queue[0][0] > _LONGEST_WAIT_S):
+        while self._queue and (self._bytes > _MOST_BYTES or now > self._queue[0][0]):
             skipped = self._pop()
             skipped.stage.watch.windows_skipped += len(skipped.windows)
             self._skipped.add(skipped.stage)
-        self._queue.append((now, job))
+        # Stages that started together end their windows together, and have a whole stride to be worked through.
+        spec = job.stage.watch.spec
+        self._queue.append((now + max(_LONGEST_WAIT_S, float(spec.stride * spec.period)), job))
         self._bytes += job.windows.values.nbytes
         self._waiting.set()
         self.idle.clear()
