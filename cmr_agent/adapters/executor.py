@@ -88,7 +88,7 @@ def _cluster(settings: ComputeSettings) -> Iterator[Executor]:
         import dask
         from distributed import Client, KilledWorker, Security
     except ImportError:
-        raise UserError("compute.cluster needs Dask. Install it with `pip install 'cmr-agent[dask]'`.") from None
+        raise UserError("compute.cluster needs Dask. Install it with `pip install distributed`.") from None
     files = {
         "tls_ca_file": settings.ca_file,
         "tls_client_cert": settings.cert_file,

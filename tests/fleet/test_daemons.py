@@ -1,4 +1,6 @@
+import os
 import signal
+import socket
 import subprocess
 from contextlib import ExitStack, closing
 
@@ -11,8 +13,8 @@ from tests.support.processes import COMMAND, cli, free_port, until
 NAMES = ("east", "north", "west")
 
 
-def launch(stack, *arguments, log):
-    process = subprocess.Popen([*COMMAND, *arguments], stderr=stack.enter_context(log.open("a")))
+def launch(stack, *arguments, log, **options):
+    process = subprocess.Popen([*COMMAND, *arguments], stderr=stack.enter_context(log.open("a")), **options)
     stack.callback(process.wait)
     stack.callback(process.kill)
     return process
@@ -73,6 +75,19 @@ def test_one_hmi_shows_and_commands_three_daemons(tmp_path, postgres_url):
         until(lambda: states()["east", "A"] == "unknown")
         console.terminate()
         assert console.wait(60) == 0 and "Traceback" not in log.read_text()
+
+
+def test_the_console_feeds_the_watchdog_with_the_database_away(tmp_path):
+    path, address = tmp_path / "fleet.toml", f"cmr-console-test-{free_port()}"
+    path.write_text(
+        f'database = "postgresql://cmr@127.0.0.1:{free_port()}/cmr"\nhmi.listen = "127.0.0.1:{free_port()}"'
+    )
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager, ExitStack() as stack:
+        manager.bind(f"\0{address}")
+        manager.settimeout(60)
+        environment = os.environ | {"NOTIFY_SOCKET": f"@{address}", "WATCHDOG_USEC": "1000000"}
+        launch(stack, "hmi", "--config", path, log=tmp_path / "fleet.log", env=environment)
+        assert [manager.recv(999) for _ in range(3)] == [b"READY=1", b"WATCHDOG=1", b"WATCHDOG=1"]
 
 
 def test_the_fleet_hmi_needs_a_database(tmp_path):

@@ -57,12 +57,20 @@ async def serve(config: Config) -> None:
         with closing(server):
             await console.refresh()
             async with asyncio.TaskGroup() as tasks:
-                running = [tasks.create_task(work) for work in (console.run(), courier.run(), server.serve())]
+                work = console.run(), courier.run(), server.serve(), _feed_watchdog()
+                running = [tasks.create_task(each) for each in work]
                 log.info("running", gateways=len(console.gateways()), hmi=server.url)
                 systemd.notify("READY=1")
                 await stopping.wait()
                 for task in running:
                     task.cancel()
+
+
+async def _feed_watchdog() -> None:
+    """A lost database does not starve it, since a restart would not help."""
+    while interval_s := systemd.watchdog_interval_s():
+        systemd.notify("WATCHDOG=1")
+        await asyncio.sleep(interval_s / 4)
 
 
 def _metrics(gateways: Sequence[GatewayStatus], database_up: bool) -> bytes:

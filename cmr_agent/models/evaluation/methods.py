@@ -51,7 +51,7 @@ def methods_of(group: str, settings: DetectorSettings, preset: Preset | None) ->
         case "classic" if find_spec("sklearn"):
             return [Method("classic baselines", group, _classic, seeded=False)]
         case "classic":
-            raise UserError("The classic baselines need scikit-learn: pip install 'cmr-agent[evaluate]'")
+            raise UserError("The classic baselines need scikit-learn: pip install scikit-learn")
         case _:
             raise ValueError(f"Unknown group {group!r}")
     return [Method(name, group, partial(_detector, name, variant)) for name, variant in variants]
