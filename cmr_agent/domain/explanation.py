@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cmr_agent.domain.figures import figure
 from cmr_agent.domain.time import Nanos
 
 _PROMINENT = 0.25  # of the score
@@ -82,7 +83,7 @@ def sentence(finding: Finding, unit: str = "") -> str:
         case Pattern.OUT_OF_STEP:
             return f"{tag} is not following {drivers or 'its usual course'}"
         case Pattern.UNSEEN_STATE:
-            return f"{tag} is at {finding.observed:.4g}, a state not seen in healthy running"
+            return f"{tag} is at {figure(finding.observed, 4)}, a state not seen in healthy running"
 
 
 def _distance(finding: Finding, unit: str) -> str:
@@ -90,7 +91,7 @@ def _distance(finding: Finding, unit: str) -> str:
     # A percentage misleads around zero, and hides a small change on a large base.
     if finding.expected > finding.band and 0.01 <= difference / finding.expected <= 1:
         return f"{difference / finding.expected:.0%}"
-    return f"{difference:.3g} {unit}".strip()
+    return f"{figure(difference)} {unit}".strip()
 
 
 def _listed(names: tuple[str, ...]) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cmr_agent.domain.figures import figure
 from cmr_agent.domain.windows import Run
 from cmr_agent.models.healthy import Healthy, usable
 from cmr_agent.models.model import read_model
@@ -25,7 +26,7 @@ class Drift:
         return self.level >= 1
 
     def text(self) -> str:
-        size = f"{abs(self.relative):.1%}" if 0.001 <= abs(self.relative) <= 1 else f"{abs(self.change):.3g}"
+        size = f"{abs(self.relative):.1%}" if 0.001 <= abs(self.relative) <= 1 else figure(abs(self.change))
         return f"{self.tag} has drifted {size} {'above' if self.change > 0 else 'below'} the approved baseline"
 
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from cmr_agent.domain.figures import figure
 from cmr_agent.domain.stage import StageSpec
 from cmr_agent.domain.windows import Run
 from cmr_agent.models.arrays import Floats
@@ -25,7 +26,7 @@ class Fault:
     size: float = 0.0
 
     def __str__(self) -> str:
-        return f"{self.tag} stuck" if self.kind == "stuck" else f"{self.kind} of {self.size:.3g} on {self.tag}"
+        return f"{self.tag} stuck" if self.kind == "stuck" else f"{self.kind} of {figure(self.size)} on {self.tag}"
 
 
 def distort(signal: Floats, kind: Kind, size: float, rng: np.random.Generator) -> Floats:

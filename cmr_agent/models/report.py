@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from cmr_agent.domain.figures import figure
 from cmr_agent.domain.time import Nanos, iso, spoken
 
 _MOST_LISTED = 10
@@ -59,8 +60,8 @@ class Report:
         lines += ["", *self._table(), ""]
         lines.append(f"Threshold: {self.threshold:.3g}, after an on-delay of {spoken(self.on_delay_s)}")
         lines.append(
-            f"Expected false alarms: {self.expected_per_week:.2g} a week, for a budget of {self.budget_per_week:g} "
-            f"({self.held_out_alarms} on held-out data)"
+            f"Expected false alarms: {figure(self.expected_per_week, 2)} a week, for a budget of "
+            f"{self.budget_per_week:g} ({self.held_out_alarms} on held-out data)"
         )
         if self.provisional:
             lines.append("The threshold is provisional: the data is too short to show that rate, so it is set high.")
@@ -80,8 +81,8 @@ class Report:
                 each.tag,
                 f"{each.explained:.0%}",
                 f"{each.linear:.0%}",
-                "-" if each.offset is None else f"{each.offset:.2g}",
-                "-" if each.drift is None else f"{each.drift:.2g}",
+                "-" if each.offset is None else figure(each.offset, 2),
+                "-" if each.drift is None else figure(each.drift, 2),
                 "-" if each.lag_s is None else spoken(each.lag_s),
                 ", ".join(each.depends_on) or "-",
             )

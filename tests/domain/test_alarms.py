@@ -174,7 +174,13 @@ def test_losing_the_faulty_sensor_is_no_return_to_normal():
 
 @pytest.mark.parametrize(
     ("observed", "expected", "words"),
-    [(88, 100, "12% below"), (-1.5, 0.1, "1.6 m3/h below"), (999, 1000, "1 m3/h below"), (-12, -10, "2 m3/h below")],
+    [
+        (88, 100, "12% below"),
+        (-1.5, 0.1, "1.6 m3/h below"),
+        (999, 1000, "1 m3/h below"),
+        (-12, -10, "2 m3/h below"),
+        (-1500, 10, "1,510 m3/h below"),
+    ],
 )
 def test_the_sentence_gives_a_percentage_only_where_it_means_something(observed, expected, words):
     finding = Finding("FIT301", 1, Pattern.BELOW, observed, expected, 0.5, ("P301", "MV301"))

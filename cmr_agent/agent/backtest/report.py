@@ -14,6 +14,7 @@ import numpy as np
 from cmr_agent.agent.backtest.charts import MOST_ALARM_CHARTS
 from cmr_agent.agent.backtest.result import WEEK, Backtest, Episode, StageResult, Verdict
 from cmr_agent.agent.hmi.assets import chart_assets
+from cmr_agent.domain.figures import figure
 from cmr_agent.domain.time import DAY, HOUR, SECOND, Nanos, iso, spoken, to_datetime
 
 _FOLDER = Path(__file__).parent
@@ -101,9 +102,7 @@ def _alarm_counts(stage: StageResult) -> dict[str, Any]:
 
 
 def _number(value: float | None) -> str:
-    if value is None or not math.isfinite(value):
-        return "–"
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value + 0:.3g}"
+    return "–" if value is None or not math.isfinite(value) else figure(value)
 
 
 def _percent(share: float) -> str:

@@ -12,6 +12,7 @@ import click
 from cmr_agent.agent.cli.options import config_option, json_option, load
 from cmr_agent.agent.cli.tables import printable, table
 from cmr_agent.domain.errors import UserError
+from cmr_agent.domain.figures import figure
 
 if TYPE_CHECKING:
     from cmr_agent.adapters.source import Reading, Source
@@ -141,7 +142,7 @@ def _row(config: "Config", source: str, reading: "Reading") -> list[object]:
         _number(reading.value),
         (described.unit if described else "") or reading.unit,
         reading.quality.name.lower(),
-        None if reading.rate_hz is None else f"{float(f'{reading.rate_hz:.3g}'):g} Hz",
+        None if reading.rate_hz is None else f"{figure(reading.rate_hz)} Hz",
         None if reading.clock_offset_s is None else f"{reading.clock_offset_s:+.3f} s",
         "; ".join(filter(None, (_problem(reading), *reading.notes))),
     ]

@@ -8,6 +8,7 @@ import click
 
 from cmr_agent.agent.cli.options import config_option, json_option, load
 from cmr_agent.agent.cli.tables import printable, table
+from cmr_agent.domain.figures import figure
 from cmr_agent.domain.time import SECOND, spoken
 
 if TYPE_CHECKING:
@@ -69,10 +70,10 @@ def _stage_row(name: str, stage: "StageStatus") -> list[object]:
     if stage.provisional:
         remarks.append("Provisional threshold")
     if stage.shadow:
-        remarks.append(f"In shadow: {stage.shadow_alarms_per_week or 0:.2g} alarms a week")
+        remarks.append(f"In shadow: {figure(stage.shadow_alarms_per_week or 0, 2)} alarms a week")
     if stage.windows_skipped:
         remarks.append(f"{stage.windows_skipped} windows skipped, {stage.lag_s:.0f} s behind")
-    score, threshold = (None if value is None else f"{value:.3g}" for value in (stage.score, stage.threshold))
+    score, threshold = (None if value is None else figure(value) for value in (stage.score, stage.threshold))
     gaps = f"{stage.gap_slots / stage.slots:.1%}" if stage.slots else None
     remark = ". ".join(each.rstrip(".") for each in remarks if each)
     return [name, stage.state, score, threshold, stage.model_version, stage.windows_scored, gaps, remark]

@@ -14,6 +14,7 @@ from cmr_agent.agent.proposal.naming import area
 from cmr_agent.agent.proposal.profile import Profile, dependence, memory
 from cmr_agent.agent.proposal.roles import Choice, by_name, choose
 from cmr_agent.domain.errors import UserError
+from cmr_agent.domain.figures import figure
 from cmr_agent.domain.time import iso, spoken
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ def from_recording(recording: Recording) -> Proposal:
     remarks = {tag: choice.reason for tag, choice in choices.items()}
     for tag, profile in profiles.items():
         if choices[tag].role and profile.distinct > 2:
-            remarks[tag] += f"; {profile.low:.4g} to {profile.high:.4g}"
+            remarks[tag] += f"; {figure(profile.low, 4)} to {figure(profile.high, 4)}"
         if choices[tag].role and profile.present < 0.99:
             remarks[tag] += f"; {1 - profile.present:.0%} missing"
         remarks[tag] += following.get(tag, "")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cmr_agent.adapters.model_store import StageModels, Version
+from cmr_agent.domain.figures import figure
 from cmr_agent.domain.records import Mark, ModelEvent
 from cmr_agent.domain.time import iso, spoken
 
@@ -82,4 +83,4 @@ def _period(version: Version) -> str:
 
 
 def _number(value: Any) -> str:
-    return "-" if value is None else f"{value:.3g}"
+    return "-" if value is None else figure(value)
