@@ -67,7 +67,7 @@ def residual_columns(residual: Singles, spread: Singles, floors: Singles) -> tup
     """Error, shift and bands."""
     weight = np.reciprocal(spread)
     standard, precision = residual * weight, _mean_product(weight, weight)
-    floor = np.multiply(np.square(floors), precision, dtype=np.float32)
+    floor: Singles = np.multiply(np.square(floors), precision, dtype=np.float32)
     shift = _mean_product(standard, weight) / np.sqrt(precision)
     edges, widths, taper = _bands(residual.shape[2])
     spectrum = rfft((standard - standard.mean(2, keepdims=True)) * taper)
