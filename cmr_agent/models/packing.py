@@ -22,6 +22,7 @@ Arrays = dict[str, NDArray[Any]]
 
 _DAMAGED = "the model file is damaged; activate an earlier version with `cmr-agent models`, or calibrate again"
 _hints = cache(get_type_hints)
+_ARRAY = get_origin(NDArray[Any])  # ndarray, or from numpy 2.5 an alias of it
 
 
 def pack(value: object) -> bytes:
@@ -81,7 +82,7 @@ def _decode(value: Any, kind: Any, arrays: Arrays) -> Any:
         return None
     if origin in (Union, UnionType):
         return _decode(value, arguments[0], arrays)
-    if origin is np.ndarray:
+    if origin is _ARRAY:
         return arrays[value]
     if origin is tuple:
         return tuple(_decode(item, arguments[0], arrays) for item in value)
