@@ -67,11 +67,12 @@ def residual_columns(residual: Singles, spread: Singles, floors: Singles) -> tup
     """Error, shift and bands."""
     weight = np.reciprocal(spread)
     standard, precision = residual * weight, _mean_product(weight, weight)
-    floor: Singles = np.multiply(np.square(floors), precision, dtype=np.float32)
+    floor = np.multiply(np.square(floors), precision, dtype=np.float32)
     shift = _mean_product(standard, weight) / np.sqrt(precision)
     edges, widths, taper = _bands(residual.shape[2])
     spectrum = rfft((standard - standard.mean(2, keepdims=True)) * taper)
-    power = np.add.reduceat(np.square(spectrum.real) + np.square(spectrum.imag), edges, 2) / widths
+    power: Singles = np.add.reduceat(np.square(spectrum.real) + np.square(spectrum.imag), edges, 2)
+    power /= widths
     bands, band_floors = (part.reshape(len(power), -1) for part in _level(power, floor[..., None]))
     return _level(_mean_product(standard, standard), floor), (shift, floor), (bands, band_floors)
 
