@@ -11,7 +11,7 @@ import torch
 
 from cmr_agent.domain.errors import UserError
 from cmr_agent.models.mamba import MambaBlock
-from cmr_agent.models.mamba.block import gpu_backend
+from cmr_agent.models.mamba.block import gpu_backend, triton_holds
 from tests.mamba.compare import assert_matches_reference, trained_like
 from tests.support.needs import lacking
 
@@ -35,25 +35,36 @@ def test_the_triton_kernels_match_the_reference_under_the_interpreter(triton):
     subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], env=environment, check=True)
 
 
-@pytest.mark.parametrize("name", ["conv_forward", "conv_backward", "scan_forward", "scan_backward"])
-def test_the_triton_kernels_compile_to_gpu_machine_code(triton, name, tmp_path, monkeypatch):
+@pytest.mark.parametrize("sizes", [(32, 8, 4), (64, 32, 8)], ids=["default", "largest"])
+def test_the_triton_kernels_compile_and_fit_a_small_gpu(triton, sizes, tmp_path, monkeypatch):
     from triton.backends.compiler import GPUTarget
 
-    from cmr_agent.models.mamba import gpu, gpu_kernels
+    from cmr_agent.models.mamba import gpu
+
+    shared_memory = {}
+
+    def compile_only(kernel, *arguments, grid, warmup, num_warps=4, **constants):
+        kinds = ["*fp32" if torch.is_tensor(each) else "i32" for each in arguments] + ["constexpr"] * len(constants)
+        source = triton.compiler.ASTSource(kernel, dict(zip(kernel.arg_names, kinds, strict=True)), constants)
+        compiled = triton.compile(source, target=GPUTarget("cuda", 86, 32), options={"num_warps": num_warps})
+        shared_memory[kernel.__name__] = compiled.metadata.shared
 
     if triton.knobs.runtime.interpret:
         pytest.skip("the interpreter does not compile")
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    kernel, weights = getattr(gpu_kernels, name), MambaBlock(32, 8).weights()
-    sizes = gpu.conv_launch(1, 32, weights)[1] if "conv" in name else gpu.scan_launch(1, weights)[1] | {"KEEP": True}
-    constants = {key: sizes[key] for key in kernel.arg_names if key in sizes}
-    kinds = dict.fromkeys(kernel.arg_names, "*fp32") | {"length": "i32"} | dict.fromkeys(constants, "constexpr")
-    compiled = triton.compile(
-        triton.compiler.ASTSource(kernel, kinds, constants),
-        target=GPUTarget("cuda", 90, 32),
-        options={key: value for key, value in sizes.items() if key.islower()},
-    )
-    assert compiled.asm["cubin"].startswith(b"\x7fELF")
+    monkeypatch.setattr(triton.JITFunction, "run", compile_only)
+    gpu._Trained.apply(torch.zeros(2, 32, sizes[0]), *MambaBlock(*sizes).weights()).sum().backward()
+    assert len(shared_memory) == 6
+    assert max(shared_memory.values()) <= 99 * 1024, shared_memory
+
+
+def test_a_block_too_large_for_the_triton_kernels_takes_another_back_end(triton, monkeypatch):
+    from cmr_agent.models.mamba import gpu
+
+    monkeypatch.delenv("CMR_AGENT_GPU_BACKEND", raising=False)
+    assert gpu_backend.__wrapped__(triton_holds(256, 8, 4)) in ("mamba-ssm", "reference")
+    with pytest.raises(UserError, match="d_model up to 64"):
+        gpu.Plan(256, 512, 8, 16, 4)
 
 
 def test_triton_on_a_cpu_is_refused(triton, monkeypatch):
@@ -79,4 +90,4 @@ def test_on_a_gpu_each_back_end_matches_the_reference(backend, monkeypatch):
     if backend == "mamba-ssm":
         pytest.importorskip("mamba_ssm")
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    check_shapes(backend, "cuda", [*SHAPES, ((32, 8, 4, 2), 48, 181)])
+    check_shapes(backend, "cuda", [*SHAPES, ((32, 8, 4, 2), 48, 181), ((64, 32, 8, 2), 3, 40)])

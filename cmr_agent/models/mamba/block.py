@@ -21,6 +21,7 @@ _MODULES = {"numba": "cpu", "triton": "gpu", "mamba-ssm": "upstream", "reference
 # In order of preference, each with the package that it needs.
 _GPU_BACKENDS = {"triton": "triton", "mamba-ssm": "mamba_ssm", "reference": "torch"}
 _STEP_RANGE = (1e-3, 1e-1)
+TRITON_LIMITS = "d_model up to 64, d_state up to 32 and d_conv up to 8"
 
 
 class MambaBlock(nn.Module):
@@ -74,15 +75,23 @@ class MambaBlock(nn.Module):
             return self.backend
         if x.dtype != torch.float32:
             return "reference"
-        return "numba" if x.is_cpu else gpu_backend() if x.is_cuda else "reference"
+        if x.is_cuda:
+            return gpu_backend(triton_holds(self.d_model, self.d_state, self.d_conv))
+        return "numba" if x.is_cpu else "reference"
+
+
+def triton_holds(d_model: int, d_state: int, d_conv: int) -> bool:
+    """Its kernels keep whole tokens in shared memory."""
+    return d_model <= 64 and d_state <= 32 and d_conv <= 8
 
 
 @cache
-def gpu_backend() -> str:
+def gpu_backend(small: bool = True) -> str:
     """What `auto` means on a GPU. It belongs to the host, not the model, which must still score on a CPU elsewhere."""
     chosen = os.environ.get("CMR_AGENT_GPU_BACKEND") or "auto"
     if chosen == "auto":
-        return next(backend for backend, package in _GPU_BACKENDS.items() if find_spec(package))
+        installed = (backend for backend, package in _GPU_BACKENDS.items() if find_spec(package))
+        return next(backend for backend in installed if small or backend != "triton")
     if chosen not in _GPU_BACKENDS:
         raise UserError(f"CMR_AGENT_GPU_BACKEND is {chosen!r}. Choose from auto, {', '.join(_GPU_BACKENDS)}.")
     return chosen

@@ -1,100 +1,106 @@
-"""The Triton back end: torch does the projections, and our kernels the convolution, scan and gate."""
+"""The Triton back end: three kernels each way. At our sizes a launch costs more than the arithmetic in it."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
 import triton
-from torch import Tensor
+from torch import Size, Tensor
 from torch.autograd.function import once_differentiable
-from torch.nn import functional as F
 
 from cmr_agent.domain.errors import UserError
-from cmr_agent.models.mamba import gpu_kernels
+from cmr_agent.models.mamba import gpu_planes, gpu_scan, gpu_tokens
+from cmr_agent.models.mamba.block import TRITON_LIMITS, triton_holds
 from cmr_agent.models.mamba.weights import Weights
-
-_CONV_BLOCK = 32
-_STATES_PER_WARP = 128  # a scan program is one warp, so its sums need no shared memory
 
 
 def mix(x: Tensor, w: Weights) -> Tensor:
     if not (x.is_cuda or triton.knobs.runtime.interpret) or x.dtype != torch.float32:
         raise UserError("The triton back end needs float32 on a GPU. Choose the auto back end.")
+    x, w = x.contiguous(), Weights(*map(Tensor.contiguous, w))
     with torch.cuda.device_of(x):
-        keep = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (x, *w))
-        result: Tensor = _Fused.apply(keep, x, *w)
-    return result
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (x, *w)):
+            result: Tensor = _Trained.apply(x, *w)
+            return result
+        return _forward(x, w, keep=False)[0]
 
 
-def conv_launch(batch: int, length: int, w: Weights) -> tuple[tuple[int, ...], dict[str, int]]:
-    """The grid, and the compile-time arguments and options."""
-    d_inner, _, taps = w.conv.shape
-    grid = batch, -(-d_inner // _CONV_BLOCK), -(-length // _CONV_BLOCK)
-    return grid, {"D": d_inner, "TAPS": taps, "BT": _CONV_BLOCK, "BD": _CONV_BLOCK, "enable_fp_fusion": True}
+class Plan:
+    """The kernels, each with its compile-time arguments for one size of block."""
+
+    def __init__(self, d_model: int, d_inner: int, d_state: int, rank: int, taps: int) -> None:
+        if not triton_holds(d_model, d_state, taps):
+            raise UserError(f"The triton back end takes {TRITON_LIMITS}. Choose the auto back end.")
+        self.d_inner, self.d_state, self.selected = d_inner, d_state, rank + 2 * d_state
+        self.gradients = [d_inner * each for each in (2 * d_model, taps, 1, self.selected, rank, 1, 1, d_model)]
+        wide, states = _padded(d_model, 16), _padded(d_state, 1)
+        sizes = {"M": d_model, "D": d_inner, "N": d_state, "RANK": rank, "TAPS": taps, "PARTS": sum(self.gradients)}
+        forward = sizes | {"BT": 32, "BD": 128 // states, "BN": states}
+        backward = forward | {"BT": 16}
+        self.forward_blocks, self.backward_blocks = (triton.cdiv(d_inner, each["BD"]) for each in (forward, backward))
+        tokens = sizes | {"BT": _padded(2 * taps, 32), "BM": wide, "BS": _padded(self.selected, 16)}
+        tokens |= {"BD": max(min(64, 2048 // max(wide, tokens["BS"])), 16)}
+        self.tokens_per_tile = tokens["BT"] - taps + 1
+
+        self.before_scan = _launcher(gpu_tokens.before_scan, tokens)
+        self.scan = _launcher(gpu_scan.scan_forward, forward)
+        self.after_scan = _launcher(gpu_tokens.after_scan, tokens)
+        self.after_scan_backward = _launcher(gpu_tokens.after_scan_backward, tokens)
+        self.scan_backward = _launcher(gpu_scan.scan_backward, backward)
+        self.before_scan_backward = _launcher(
+            gpu_tokens.before_scan_backward, tokens | {"BLOCKS": self.backward_blocks}
+        )
 
 
-def scan_launch(batch: int, w: Weights) -> tuple[tuple[int, ...], dict[str, int]]:
-    d_inner, d_state = w.a_log.shape
-    states = 1 << (d_state - 1).bit_length()
-    channels = max(1, _STATES_PER_WARP // states)
-    sizes = {"D": d_inner, "N": d_state, "RANK": w.dt_proj.shape[1], "BD": channels, "BN": states}
-    return (batch, -(-d_inner // channels)), sizes | {"num_warps": 1, "enable_fp_fusion": True}
+def _padded(size: int, least: int) -> int:
+    return max(1 << (size - 1).bit_length(), least)
 
 
-class _Fused(torch.autograd.Function):
+def _launcher(kernel: Any, sizes: dict[str, int]) -> Callable[..., Any]:
+    fixed = {name: size for name, size in sizes.items() if name in kernel.arg_names or name == "num_warps"}
+    return lambda grid, *arguments, **more: kernel.run(*arguments, grid=grid, warmup=False, **fixed, **more)
+
+
+@cache
+def _plan(out_proj: Size, a_log: Size, dt_proj: Size, conv: Size) -> Plan:
+    return Plan(out_proj[0], out_proj[1], a_log[1], dt_proj[1], conv[2])
+
+
+def _forward(x: Tensor, w: Weights, keep: bool) -> tuple[Tensor, Plan, Tensor, Tensor, Tensor]:
+    plan, (batch, length, _) = _plan(w.out_proj.shape, w.a_log.shape, w.dt_proj.shape, w.conv.shape), x.shape
+    tokens = batch * length
+    tiles = (-(-tokens // plan.tokens_per_tile),)
+    planes = x.new_empty(gpu_planes.TRAINING_PLANES if keep else gpu_planes.SCORING_PLANES, tokens, plan.d_inner)
+    selection, out = x.new_empty(tokens, plan.selected), torch.empty_like(x)
+    states = x.new_empty(tokens, plan.d_inner, plan.d_state) if keep else planes
+    plan.before_scan(tiles, planes, selection, x, *w[:6], tokens, length, KEEP=keep)
+    plan.scan((batch, plan.forward_blocks), planes, states, selection, w.a_log, length, KEEP=keep)
+    plan.after_scan(tiles, out, planes, w.skip, w.out_proj, tokens)
+    return out, plan, planes, states, selection
+
+
+class _Trained(torch.autograd.Function):
     @staticmethod
-    @torch.amp.custom_fwd(device_type="cuda", cast_inputs=torch.float32)
-    def forward(ctx: Any, keep: bool, x: Tensor, *weights: Tensor) -> Tensor:
-        w = Weights(*(weight.contiguous() for weight in weights))
-        batch, length, d_model = x.shape
-        tokens = x.reshape(-1, d_model)
-        xz = F.linear(tokens, w.in_proj)
-        u, y = x.new_empty(2, len(tokens), len(w.skip))
-        grid, sizes = conv_launch(batch, length, w)
-        gpu_kernels.conv_forward[grid](u, xz, w.conv, w.conv_bias, length, **sizes)
-
-        grid, sizes = scan_launch(batch, w)
-        selection = F.linear(u, w.x_proj)
-        raw_dt = F.linear(selection[:, : sizes["RANK"]], w.dt_proj, w.dt_bias)
-        states = x.new_empty(len(tokens), *w.a_log.shape) if keep else y
-        scanned = states, u, raw_dt, selection, xz
-        gpu_kernels.scan_forward[grid](y, *scanned, w.a_log, w.skip, length, **sizes, KEEP=keep)
-        if keep:
-            ctx.save_for_backward(tokens, y, *scanned, *w)
-        return F.linear(y.view(batch, length, len(w.skip)), w.out_proj)
+    def forward(ctx: Any, x: Tensor, *weights: Tensor) -> Tensor:
+        out, ctx.plan, *kept = _forward(x, Weights(*weights), keep=True)
+        ctx.save_for_backward(x, *kept, *weights)
+        return out
 
     @staticmethod
     @once_differentiable
-    @torch.amp.custom_bwd(device_type="cuda")
-    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        tokens, y, states, u, raw_dt, selection, xz, *weights = ctx.saved_tensors
-        w = Weights(*weights)
-        batch, length, d_model = d_out.shape
-        d_inner, d_state = w.a_log.shape
-        d_out = d_out.reshape(-1, d_model)
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor, ...]:
+        x, planes, states, selection, *weights = ctx.saved_tensors
+        plan, w, (batch, length, _), tokens = ctx.plan, Weights(*weights), x.shape, len(selection)
+        tiles, blocks = (-(-tokens // plan.tokens_per_tile),), plan.backward_blocks
+        d_x, d_planes = torch.empty_like(x), x.new_empty(gpu_planes.GRADIENT_PLANES, tokens, plan.d_inner)
+        parts, a_parts = x.new_empty(*tiles, sum(plan.gradients)), x.new_empty(batch, *w.a_log.shape)
+        bc_parts = x.new_empty(blocks, tokens, 2 * plan.d_state)
 
-        grid, sizes = scan_launch(batch, w)
-        d_u, d_raw_dt, d_xz = torch.empty_like(u), torch.empty_like(u), torch.empty_like(xz)
-        bc_parts, scan_parts = u.new_empty(len(u), grid[1], 2 * d_state), u.new_empty(batch, d_inner, d_state + 2)
-        results = d_u, d_raw_dt, d_xz, bc_parts, scan_parts
-        scanned = states, u, raw_dt, selection, xz, w.a_log, w.skip
-        gpu_kernels.scan_backward[grid](*results, d_out @ w.out_proj, *scanned, length, **sizes)
-        d_selection = torch.cat([d_raw_dt @ w.dt_proj, bc_parts.sum(1)], dim=1)
-        d_u.addmm_(d_selection, w.x_proj)
+        plan.after_scan_backward(tiles, d_planes, parts, d_out.contiguous(), planes, w.skip, w.out_proj, tokens)
+        plan.scan_backward((batch, blocks), d_planes, bc_parts, a_parts, planes, states, selection, w.a_log, length)
+        read = planes, selection, x, w.in_proj, w.conv, w.x_proj, w.dt_proj, w.skip
+        plan.before_scan_backward(tiles, d_x, parts, d_planes, bc_parts, *read, tokens, length)
 
-        grid, sizes = conv_launch(batch, length, w)
-        conv_parts = u.new_empty(batch * grid[2], d_inner, sizes["TAPS"] + 1)
-        gpu_kernels.conv_backward[grid](d_xz, conv_parts, d_u, xz, w.conv, w.conv_bias, length, **sizes)
-
-        d_conv, d_scan = conv_parts.sum(0), scan_parts.sum(0)
-        gradients = Weights(
-            in_proj=d_xz.T @ tokens,
-            conv=d_conv[:, None, :-1],
-            conv_bias=d_conv[:, -1],
-            x_proj=d_selection.T @ u,
-            dt_proj=d_raw_dt.T @ selection[:, : w.dt_proj.shape[1]],
-            dt_bias=d_scan[:, -1],
-            a_log=d_scan[:, :-2],
-            skip=d_scan[:, -2],
-            out_proj=d_out.T @ y,
-        )
-        return None, d_xz.view(batch, length, 2 * d_inner) @ w.in_proj, *gradients
+        flat = parts.sum(0).split_with_sizes(plan.gradients)
+        return d_x, *map(Tensor.view_as, (*flat[:6], a_parts.sum(0), *flat[6:]), w)
