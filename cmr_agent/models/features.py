@@ -68,7 +68,7 @@ def residual_columns(residual: Singles, spread: Singles, floors: Singles) -> tup
     weight = np.reciprocal(spread)
     standard, precision = residual * weight, _mean_product(weight, weight)
     floor = np.multiply(np.square(floors), precision, dtype=np.float32)
-    shift = _mean_product(standard, weight) / np.sqrt(precision)
+    shift = np.divide(_mean_product(standard, weight), np.sqrt(precision), dtype=np.float32)
     edges, widths, taper = _bands(residual.shape[2])
     spectrum = rfft((standard - standard.mean(2, keepdims=True)) * taper)
     power: Singles = np.add.reduceat(np.square(spectrum.real) + np.square(spectrum.imag), edges, 2)
