@@ -61,7 +61,7 @@ def healthy_tests(name):
 
 
 def weekly_alarms(model, stage, weeks, daily=False):
-    plant, detector = Plant(2, daily=daily), load(model)
+    plant, detector = Plant(6, daily=daily), load(model)
     alarms = sum(replay(detector, [plant_run(plant, stage, 7 * DAY_S)]).alarms for _ in range(weeks))
     kind = "provisional threshold" if detector.limits.provisional else "threshold"
     return f"{alarms} in {weeks} weeks ({kind} {detector.limits.threshold:.1f})"

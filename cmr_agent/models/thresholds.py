@@ -15,6 +15,7 @@ WEEK_S = 7 * 86400
 _MOST_OFTEN = 0.005  # per window length: at slow rates a weekly budget would leave a stage in alarm for too long
 _SHOWN = 3  # false alarms that the budget must allow in the data for it to bear the rate out
 _LEAST_THRESHOLD = 4.0
+_PROVISIONAL_MARGIN = 1.1
 _DECAY = (0.35, 0.6)
 
 
@@ -56,7 +57,10 @@ def derive_limits(
     lasting = [minimum_filter1d(run, span + 1, mode="nearest") for run in runs if len(run) > span]
     delayed = sum(map(len, lasting)) > len(scores) / 2
     tails = [Tail.fit(peaks), Tail.fit(_peaks(lasting, span))] if delayed else [Tail.fit(peaks)]
-    levels = [max(tail.level(chance / len(tails)), _LEAST_THRESHOLD) for tail in tails]
+    provisional = len(peaks) * budget / per_week < _SHOWN
+    # A short stretch of steady running holds too few of its rare upsets for the tail to show them.
+    margin = _PROVISIONAL_MARGIN if provisional and delayed else 1.0
+    levels = [margin * max(tail.level(chance / len(tails)), _LEAST_THRESHOLD) for tail in tails]
     if at_least:
         levels = np.maximum(
             levels, [at_least.immediate, at_least.threshold] if delayed else at_least.threshold
@@ -68,7 +72,7 @@ def derive_limits(
         immediate=levels[0],
         on_delay_s=spec.window_s if delayed else 0.0,
         off_delay_s=min(spec.window_s, float(2 * spec.stride * spec.period)),
-        provisional=len(peaks) * budget / per_week < _SHOWN,
+        provisional=provisional,
     )
     return limits, per_week * sum(tail.chance(level) for tail, level in zip(tails, levels, strict=True))
 

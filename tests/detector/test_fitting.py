@@ -164,6 +164,13 @@ def test_limits_keep_the_budget_on_a_long_tailed_score(budget):
     assert 0.1 * budget < alarms / 20 <= budget
 
 
+@pytest.mark.parametrize(("weeks", "threshold"), [(1, 4.4), (4, 4.0)])
+def test_a_provisional_threshold_leaves_a_margin(weeks, threshold):
+    scores = np.random.default_rng(0).random(weeks * WEEK_S // 16)
+    limits, _ = derive_limits(scores, np.arange(len(scores)) == 0, 16, replace(SPEC, stride=16), 1)
+    assert (limits.provisional, limits.threshold) == (weeks == 1, pytest.approx(threshold))
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
