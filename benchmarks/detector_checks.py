@@ -141,11 +141,14 @@ def degraded():
 
 def phase():
     for name in CASES[:2]:
-        spec, values = benchmark(name).spec, np.hstack([run.values for run in healthy_tests(name)])
-        cuts = [values[:, first:] for first in range(1, spec.window, spec.window // 6)]
-        runs = [Run(cut, 0, int((cut.shape[1] - 1) * spec.period * SECOND)) for cut in cuts]
-        share = replay(case_detector(name), runs).in_alarm
-        yield f"Healthy time in alarm, windows out of phase, {name}", f"{share:.1%}", "-"
+        spec, cycles = benchmark(name).spec, [run.values for run in healthy_tests(name)]
+        turns = range(1, spec.window, spec.window // 6)
+        repeated = [np.roll(cycle, turn, 1) for cycle in cycles for turn in turns]
+        shuffled = [np.hstack(cycles)[:, turn:] for turn in turns]
+        for kind, cuts in (("like", repeated), ("unrelated", shuffled)):
+            runs = [Run(cut, 0, int((cut.shape[1] - 1) * spec.period * SECOND)) for cut in cuts]
+            share = replay(case_detector(name), runs).in_alarm
+            yield f"Healthy time in alarm, windows across two {kind} cycles, {name}", f"{share:.1%}", "-"
 
 
 def cost():

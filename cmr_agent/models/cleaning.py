@@ -17,6 +17,7 @@ from cmr_agent.models.scorer import fused, shares
 _MOST_LEFT_OUT = 0.25
 _DOUBTED = 0.12  # the share of windows that do not get to say what is normal at first
 _FAULTY, _SUSPECT, _WILD = 7.0, 3.5, 30.0  # scores
+_FAULTY_RECORDING = 4.0  # where a whole recording departs, and leaving it out costs little
 _RARE_STATE = 0.02
 _MOST_STOPS = 3
 
@@ -44,12 +45,14 @@ def faulty_stretches(learned: Learned, healthy: Healthy, held: HeldOut) -> list[
     spec, layout = learned.spec, Layout(learned.spec)
     error = held.features.values[:, layout.error]
     error = np.exp(error - np.median(error, 0)).sum(1)
-    trusted = error <= np.quantile(error, 1 - _DOUBTED)
+    # Rotated copies vary more than the recordings, and would make their faults look ordinary.
+    recorded = np.arange(len(error)) < healthy.recorded
+    trusted = recorded & (error <= np.quantile(error[recorded], 1 - _DOUBTED))
     for _ in range(2):
         _, terms = cross_compare(learned, held, trusted)
         tails = fit_tails(terms, trusted)
         scores = fused(terms, tails)
-        trusted = scores <= max(_FAULTY, float(np.quantile(scores, 1 - _MOST_LEFT_OUT)))
+        trusted = recorded & (scores <= max(_FAULTY, float(np.quantile(scores[recorded], 1 - _MOST_LEFT_OUT))))
     blame = shares(terms, tails, layout, np.zeros((len(scores), len(spec.scored)), bool))
     scores[in_rare_state(healthy)] = 0
     found = []
@@ -58,7 +61,7 @@ def faulty_stretches(learned: Learned, healthy: Healthy, held: HeldOut) -> list[
             rows = run[first:end]
             # A passing oddity is the tail that the threshold has to allow for.
             lasting = (scores[rows] > _FAULTY).sum() >= min(1.5 * spec.window / healthy.hop, len(run))
-            if lasting or scores[rows].max() > _WILD:
+            if lasting or scores[run].min() > _FAULTY_RECORDING or scores[rows].max() > _WILD:
                 times = healthy.time_of(rows[0], 0), healthy.time_of(rows[-1], spec.window - 1)
                 found.append(Stretch(*times, "looks faulty", spec.scored[(scores[rows] @ blame[rows]).argmax()]))
     return found
