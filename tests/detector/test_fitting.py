@@ -138,6 +138,14 @@ def test_cycles_are_learned_at_every_phase_unless_a_trigger_aligns_them():
     assert len(np.unique(triggered.draw(np.random.default_rng(0), 400), axis=0)) == 1
 
 
+def test_faulty_cycles_among_phase_locked_ones_are_left_out():
+    rng, cycle, faulty = np.random.default_rng(0), rig(16).values, (20, 70, 130)
+    noise = rng.normal(0, 0.05, (150, *cycle.shape)) * np.array([0, 0, 0, 1, 20, 0])[:, None]
+    noise[faulty, 3] += 0.2
+    runs = [run_of(cycle + each, 32 * number) for number, each in enumerate(noise)]
+    assert [each.start for each in detector_for(runs).report.left_out] == [runs[number].start for number in faulty]
+
+
 def test_the_report_names_drivers_and_faults_that_are_really_caught():
     detector = detector_for()
     flow = detector.report.effects[0]
