@@ -1,7 +1,7 @@
 # Each target sets up what it needs in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
-TORCH := torch==2.13.0+cpu
+TORCH := torch==2.16.0
 NODE_PEER := tests/peers/node/node_modules
 
 .PHONY: demo test lint bench
@@ -25,10 +25,10 @@ lint: .venv/installed-dev
 bench: .venv/installed-bench $(NODE_PEER)
 	$(BIN)/python -m benchmarks
 
-# PyPI's torch brings gigabytes of CUDA. Take the CPU build: from pip's own sources if they have it, else PyTorch's.
+# PyPI's torch brings gigabytes of CUDA. Take the CPU build where PyTorch's index can be reached.
 .venv/torch:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q $(TORCH) 2>/dev/null || $(BIN)/pip install -q $(TORCH) --index-url https://download.pytorch.org/whl/cpu
+	$(BIN)/pip install -q --retries 0 $(TORCH)+cpu --index-url https://download.pytorch.org/whl/cpu 2>/dev/null || $(BIN)/pip install -q $(TORCH)
 	touch $@
 
 .venv/installed: pyproject.toml .venv/torch

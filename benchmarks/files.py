@@ -36,7 +36,7 @@ def day(number):
     effects = lfilter([0.1], [1, -0.9], mixing @ causes) + random.normal(0, 0.5, (len(EFFECTS), DAY))
     seconds = 1_767_225_600 + number * DAY + np.arange(DAY)
     stamps = pl.Series("time", seconds * 1000).cast(pl.Datetime("ms"))
-    return pl.DataFrame([stamps, *map(pl.Series, TAGS, np.vstack([causes, effects.round(4)]))])
+    return pl.DataFrame([stamps, *map(pl.Series, TAGS, np.vstack([causes, effects.round(4)]), strict=True)])
 
 
 def write(path, days, shape=lambda table: table, **style):

@@ -2,12 +2,10 @@
 
 import json
 from functools import cache
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 from pydantic import ConfigDict, TypeAdapter
 from pydantic_core import PydanticSerializationError
-
-T = TypeVar("T")
 
 
 def to_json(value: object) -> bytes:
@@ -26,7 +24,7 @@ def to_plain(value: object) -> Any:
 
 
 @overload
-def from_json(kind: type[T], data: bytes | str) -> T: ...
+def from_json[T](kind: type[T], data: bytes | str) -> T: ...
 @overload
 def from_json(kind: object, data: bytes | str) -> Any: ...
 def from_json(kind: Any, data: bytes | str) -> Any:

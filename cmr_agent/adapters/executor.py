@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, wait
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
 
 import loky
 import structlog
@@ -21,7 +20,6 @@ from cmr_agent.domain.time import spoken
 _IDLE_S = 10
 _GLANCE_S = 0.2
 
-T = TypeVar("T")
 
 log = structlog.get_logger()
 
@@ -35,7 +33,7 @@ def open_executor(settings: ComputeSettings | None = None) -> AbstractContextMan
     return _cluster(settings) if settings.cluster else _local(settings)
 
 
-def result_of(future: "Future[T]", timeout_s: float, stop: threading.Event | None = None) -> T:
+def result_of[T](future: Future[T], timeout_s: float, stop: threading.Event | None = None) -> T:
     """Waits for a job, but not for ever, and not once `stop` is set."""
     deadline = time.monotonic() + timeout_s
     while not wait([future], _GLANCE_S).done:

@@ -84,11 +84,11 @@ class StageModels:
         """Where a rollback leads: the newest older version that was ever active."""
         return max((each for each in self.activations if each < (self.active or self.latest + 1)), default=None)
 
-    def activating(self, version: int, *, as_base: bool) -> "StageModels":
+    def activating(self, version: int, *, as_base: bool) -> StageModels:
         activations = _ending_with(self.activations, version)
         return replace(self, activations=activations, base=version if as_base else self.base)
 
-    def approving(self, version: int, time: Nanos) -> "StageModels":
+    def approving(self, version: int, time: Nanos) -> StageModels:
         state = replace(self, approvals=_ending_with(self.approvals, version), approved_at=time)
         return replace(state.activating(version, as_base=True), awaiting_approval=None, baseline=None)
 

@@ -1,5 +1,7 @@
 """Sends one journal entry to one webhook, mailbox, chat or MQTT broker, through Apprise."""
 
+lazy import apprise
+
 from cmr_agent.config.notify import NotifySettings
 from cmr_agent.domain.alarms import JournalEntry, Priority
 from cmr_agent.domain.errors import UserError
@@ -8,8 +10,6 @@ from cmr_agent.domain.time import iso
 
 class Notifier:
     def __init__(self, name: str, settings: NotifySettings) -> None:
-        import apprise  # slow to import, and most gateways have no target
-
         self.settings = settings
         self._apprise = apprise.Apprise(asset=apprise.AppriseAsset(app_id="cmr-agent", async_mode=False))
         if not self._apprise.add(settings.address()):

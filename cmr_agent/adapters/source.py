@@ -38,7 +38,7 @@ class Source(Protocol):
     @property
     def status(self) -> SourceStatus: ...
 
-    def batches(self) -> AsyncGenerator[Batch, None]:
+    def batches(self) -> AsyncGenerator[Batch]:
         """Yield across reconnects, and never raise for anything the peer does. Closing drops the link."""
 
     async def probe(self) -> list[Reading]:

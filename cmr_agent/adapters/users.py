@@ -34,7 +34,7 @@ class Role(StrEnum):
     OPERATOR = "operator"
     ENGINEER = "engineer"
 
-    def covers(self, needed: "Role") -> bool:
+    def covers(self, needed: Role) -> bool:
         return list(Role).index(self) >= list(Role).index(needed)
 
 
@@ -81,7 +81,7 @@ class Users:
         user = self.find(name)
         try:
             _HASHER.verify((user and user.password_hash) or _decoy_hash(), password)
-        except (VerificationError, InvalidHashError):
+        except VerificationError, InvalidHashError:
             return None
         return user
 

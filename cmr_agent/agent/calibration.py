@@ -7,6 +7,8 @@ from concurrent.futures import Executor
 from dataclasses import asdict, dataclass, replace
 from importlib import import_module
 
+lazy from tqdm import tqdm
+
 from cmr_agent.adapters.model_store import ModelStore, Version
 from cmr_agent.agent.ids import new_id
 from cmr_agent.agent.refit.sampling import periods_of, reference_sample, require_enough, sample_frames
@@ -19,6 +21,9 @@ from cmr_agent.domain.scores import Detector
 from cmr_agent.domain.stage import Condition, StageSpec, Trigger
 from cmr_agent.domain.time import Clock
 from cmr_agent.domain.windows import Run
+lazy from cmr_agent.models.detector import load
+lazy from cmr_agent.models.fit import fit
+lazy from cmr_agent.models.model import read_model
 
 
 @dataclass(frozen=True)
@@ -65,10 +70,6 @@ def warm_up() -> None:
 
 def fit_model(runs: list[Run], spec: StageSpec, settings: DetectorSettings, show_progress: bool = False) -> bytes:
     """Runs in the executor."""
-    from tqdm import tqdm
-
-    from cmr_agent.models.fit import fit
-
     layout = "{desc}{percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
     tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed worker would leak
     with tqdm(total=1.0, bar_format=layout, leave=False, disable=None if show_progress else True) as bar:
@@ -81,16 +82,12 @@ def fit_model(runs: list[Run], spec: StageSpec, settings: DetectorSettings, show
 
 
 def describe_model(model: bytes, about: Version) -> Version:
-    from cmr_agent.models.model import read_model
-
     stored = read_model(model)
     details = {"threshold": stored.limits.threshold, "provisional": stored.limits.provisional}
     return replace(about, details=details | {"report": stored.report.as_dict()} | about.details)
 
 
 def report_text(model: bytes) -> str:
-    from cmr_agent.models.model import read_model
-
     return read_model(model).report.text()
 
 
@@ -115,15 +112,11 @@ def load_active(store: ModelStore, spec: StageSpec, device: str = "auto") -> tup
     if version is None:
         return None
     model = read_version(store, spec, version)
-    from cmr_agent.models.detector import load
-
     return version, load(model, device)
 
 
 def read_version(store: ModelStore, spec: StageSpec, version: int) -> bytes:
     """A stored model that is whole and fits the stage as it is configured now."""
-    from cmr_agent.models.model import read_model
-
     model = store.read(spec.name, version)
     try:
         fitted = read_model(model).spec

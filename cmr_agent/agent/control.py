@@ -82,7 +82,7 @@ def _exchange(state_dir: Path, request: Request) -> Reply:
             connection.connect(address)
             connection.sendall(to_json(request) + b"\n")
             line = connection.makefile("rb").readline()
-    except (FileNotFoundError, ConnectionError):
+    except FileNotFoundError, ConnectionError:
         line = b""
     except PermissionError:
         raise UserError(f"No permission to reach the daemon in {state_dir}. Run this as its user, with sudo.") from None

@@ -7,6 +7,9 @@ from cmr_agent.agent.control import NotRunning, ask_status
 from cmr_agent.config.schema import Config
 from cmr_agent.domain.stage import StageState
 from cmr_agent.domain.status import GatewayStatus, LinkState
+lazy from cmr_agent.adapters.model_store import ModelStore
+lazy from cmr_agent.adapters.storage import Storage
+lazy from cmr_agent.agent.stage_summary import bare_status, collecting_detail, seconds_needed, stored_seconds
 
 _NOT_RUNNING = "The daemon is not running"
 
@@ -20,10 +23,6 @@ def current_status(config: Config) -> GatewayStatus:
 
 def _at_rest(config: Config) -> GatewayStatus:
     """What the daemon left behind. No stage is being watched, and none says that it is."""
-    from cmr_agent.adapters.model_store import ModelStore
-    from cmr_agent.adapters.storage import Storage
-    from cmr_agent.agent.stage_summary import bare_status, collecting_detail, seconds_needed, stored_seconds
-
     store, now, stages = ModelStore(config.state_dir), time.time_ns(), {}
     with Storage(config) as storage:
         last = storage.journal.last_status() or GatewayStatus(config.gateway, now, now, False, {}, {}, ())

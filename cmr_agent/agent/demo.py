@@ -22,6 +22,11 @@ from cmr_agent.domain.alarms import Alarm, AlarmKind
 from cmr_agent.domain.errors import UserError
 from cmr_agent.domain.status import GatewayStatus
 from cmr_agent.domain.time import SECOND, nanos, spoken
+lazy from cmr_agent.adapters.plant.plant import Plant
+lazy from cmr_agent.adapters.plant.simulator import HOST, usable_ports
+lazy from cmr_agent.adapters.storage import Storage
+lazy from cmr_agent.agent.calibration import calibrate, healthy_sample
+lazy from cmr_agent.agent.hmi.link import sign_in_link
 
 _SPEED = 10
 _LEARNED_S = 3 * 3600  # of plant time
@@ -64,8 +69,6 @@ class _Demo:
         self._told: set[tuple[str, bool]] = set()
 
     def start_plant(self, fault: Fault, port: int) -> Config:
-        from cmr_agent.adapters.plant.simulator import HOST, usable_ports
-
         self._say(f"Starting a simulated water plant on OPC UA and Modbus, at {_SPEED} times real speed.")
         usable_ports({"--port": port})
         described = self._folder / "plant.toml"
@@ -89,10 +92,6 @@ class _Demo:
             self._wait("a first reading of the plant", lambda: check.poll() is not None)
 
     def calibrate(self, config: Config) -> None:
-        from cmr_agent.adapters.plant.plant import Plant
-        from cmr_agent.adapters.storage import Storage
-        from cmr_agent.agent.calibration import calibrate, healthy_sample
-
         # Another seed, so that what is monitored is not what was learned.
         earlier = Plant(seed=1, period=Fraction(1, _SPEED), start=time.time_ns() - nanos(_LEARNED_S / _SPEED))
         with Storage(config) as storage:
@@ -104,8 +103,6 @@ class _Demo:
                 storage.journal.commit([done.event])
 
     def start_daemon(self, config: Config, browser: bool) -> None:
-        from cmr_agent.agent.hmi.link import sign_in_link
-
         self._say("Starting the daemon.")
         link = sign_in_link(config.hmi, config.state_dir)
         self._start("run", f"--config={self._config_path}")

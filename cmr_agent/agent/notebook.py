@@ -36,6 +36,7 @@ from cmr_agent.config.load import load_config, parse_config
 from cmr_agent.config.schema import Config
 from cmr_agent.domain.errors import UserError
 from cmr_agent.domain.time import SECOND, Nanos
+lazy from cmr_agent.models.detector import load as load_detector
 
 Data = Any  # a pandas or polars frame, a path, or a list of them
 Table = Any  # a pandas or polars frame
@@ -62,8 +63,6 @@ class Model:
     """A stage's fitted detector, from `calibrate` or `load`."""
 
     def __init__(self, config: Config, stage: str, model: bytes) -> None:
-        from cmr_agent.models.detector import load as load_detector
-
         self._config, self.stage, self._detector = config, stage, load_detector(model)
 
     def __repr__(self) -> str:

@@ -23,7 +23,7 @@ def exact_period(value: object) -> Fraction:
     """The simple fraction that a number such as 0.04 or 1.5625e-5, or a text such as "1/64000", stands for."""
     try:
         period = Fraction(str(value)).limit_denominator(1_000_000)
-    except (ValueError, ZeroDivisionError):
+    except ValueError, ZeroDivisionError:
         raise ValueError('give a number of seconds, or a fraction in quotes such as "1/64000"') from None
     if not _SHORTEST_PERIOD <= period <= _LONGEST_PERIOD:
         raise ValueError(f"give a number of seconds from 1/64000 to {_LONGEST_PERIOD}")

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
+lazy from pydantic.json_schema import GenerateJsonSchema
 
 from cmr_agent.config.schema import Config
 from cmr_agent.config.suggest import closest
@@ -71,7 +72,6 @@ def _describe(problem: ErrorDetails) -> str:
 
 def _keys_at(location: tuple[int | str, ...]) -> list[str]:
     """The keys that the table at this place may have."""
-    from pydantic.json_schema import GenerateJsonSchema
 
     class Lenient(GenerateJsonSchema):
         def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:

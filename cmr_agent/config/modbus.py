@@ -2,7 +2,7 @@
 
 import re
 import struct
-from typing import Annotated, Any, Literal, NamedTuple, Self, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, Self
 from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, PositiveFloat, ValidationInfo, field_validator, model_validator
@@ -10,10 +10,10 @@ from pydantic import BeforeValidator, Field, PositiveFloat, ValidationInfo, fiel
 from cmr_agent.config.base import FilePath, Period, Table
 from cmr_agent.config.tag_csv import TAGS_ENCODING, with_tag_file
 
-TableName: TypeAlias = Literal["coil", "discrete", "input", "holding"]
-TypeName: TypeAlias = Literal["bool", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float32", "float64"]
-OrderName: TypeAlias = Literal["ABCD", "CDAB", "BADC", "DCBA"]
-Notation: TypeAlias = Literal["wire", "40001"]
+TableName = Literal["coil", "discrete", "input", "holding"]
+TypeName = Literal["bool", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float32", "float64"]
+OrderName = Literal["ABCD", "CDAB", "BADC", "DCBA"]
+Notation = Literal["wire", "40001"]
 
 BIT_TABLES = ("coil", "discrete")
 _TABLE_OF_PREFIX = {"0": "coil", "1": "discrete", "3": "input", "4": "holding"}
@@ -32,7 +32,7 @@ class Endpoint(NamedTuple):
     port: int
 
     @classmethod
-    def parse(cls, text: str) -> "Endpoint":
+    def parse(cls, text: str) -> Endpoint:
         parts = urlsplit(text)
         if parts.scheme == "rtu" and parts.path and not parts.netloc:
             return cls("rtu", parts.path, 0)

@@ -2,25 +2,22 @@
 
 import re
 from datetime import UTC, datetime, tzinfo
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import Annotated, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, Field, model_validator
+lazy from apscheduler.triggers.base import BaseTrigger
+lazy from apscheduler.triggers.combining import OrTrigger
+lazy from apscheduler.triggers.cron import CronTrigger
 
 from cmr_agent.config.base import Table
-
-if TYPE_CHECKING:
-    from apscheduler.triggers.base import BaseTrigger
 
 _TEN_YEARS_S = 3650 * 86400
 _WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat", "sun")
 
 
-def cron_trigger(line: str, zone: tzinfo) -> "BaseTrigger":
+def cron_trigger(line: str, zone: tzinfo) -> BaseTrigger:
     """Reads a line as cron does: Sunday is 0 or 7, and a day of the month or of the week will do."""
-    from apscheduler.triggers.combining import OrTrigger
-    from apscheduler.triggers.cron import CronTrigger
-
     minute, hour, day, month, weekday = line.split()
     weekdays = ",".join(name for part in weekday.lower().split(",") for name in _weekdays(part))
     either = not day.startswith("*") and not weekday.startswith("*")
@@ -42,7 +39,7 @@ def _weekdays(part: str) -> tuple[str, ...]:
 def _cron_line(line: str) -> str:
     try:
         comes = cron_trigger(line, UTC).get_next_fire_time(None, datetime(9990, 1, 1, tzinfo=UTC))
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         comes = None
     if comes is None:
         raise ValueError('give a minute, hour, day, month and weekday that can occur, such as "30 3 * * *"')
@@ -52,7 +49,7 @@ def _cron_line(line: str) -> str:
 def _zone_name(name: str) -> str:
     try:
         ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         raise ValueError('give a time zone such as "Europe/Helsinki" or "UTC"') from None
     return name
 

@@ -62,7 +62,7 @@ def _text_of(path: Path, encoding: str) -> str:
         return path.read_text(encoding)
     except OSError as error:
         raise ValueError(f"cannot read the tags_file {path}: {error.strerror}") from None
-    except (UnicodeError, LookupError):
+    except UnicodeError, LookupError:
         raise ValueError(
             f'{path} is not {encoding.removesuffix("-sig")} text; set tags_encoding, such as "cp1252" or "utf-16"'
         ) from None

@@ -18,7 +18,7 @@ class Point(NamedTuple):
     source: str | None = None
 
     @classmethod
-    def of(cls, alarm: Alarm) -> "Point":
+    def of(cls, alarm: Alarm) -> Point:
         return cls(alarm.kind, alarm.stage, alarm.source)
 
 

@@ -1,7 +1,6 @@
 """The alarm state machine, after ISA-18.2: one pure function from an alarm and an event to the next alarm."""
 
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 from cmr_agent.domain.alarms import Alarm, AlarmState, Hold, Verdict
 from cmr_agent.domain.explanation import Explanation
@@ -50,7 +49,7 @@ class Judged:
 class Closed: ...
 
 
-Event: TypeAlias = Announced | Returned | Acknowledged | ShelfSet | SuppressionSet | ServiceSet | Judged | Closed
+Event = Announced | Returned | Acknowledged | ShelfSet | SuppressionSet | ServiceSet | Judged | Closed
 
 _SILENT = (AlarmState.SHELVED, AlarmState.SUPPRESSED, AlarmState.OUT_OF_SERVICE)
 

@@ -1,7 +1,7 @@
 """What people can ask of a running daemon. The CLI, the HMI and the fleet all send these."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from cmr_agent.domain.alarms import Verdict
 from cmr_agent.domain.records import PeriodLabel
@@ -85,6 +85,6 @@ class RefitNow:
     type: Literal["refit_now"] = "refit_now"
 
 
-OperatorCommand: TypeAlias = Acknowledge | Shelve | Unshelve | Judge | TakeOutOfService | ReturnToService
-EngineerCommand: TypeAlias = MarkPeriod | DeclareBaseline | ActivateModel | RefitNow
-Command: TypeAlias = OperatorCommand | EngineerCommand
+OperatorCommand = Acknowledge | Shelve | Unshelve | Judge | TakeOutOfService | ReturnToService
+EngineerCommand = MarkPeriod | DeclareBaseline | ActivateModel | RefitNow
+Command = OperatorCommand | EngineerCommand

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +12,7 @@ from cmr_agent.domain.stage import StageSpec, StageState
 from cmr_agent.domain.time import NEVER, Nanos, nanos
 from cmr_agent.domain.windowing import CYCLE_LEEWAY
 
-Span: TypeAlias = tuple[Nanos, Nanos]  # both ends are included
+type Span = tuple[Nanos, Nanos]  # both ends are included
 
 ALWAYS: Span = (-NEVER, NEVER)
 

@@ -22,7 +22,7 @@ class Evidence:
     # When the score crossed towards the other state, if it has stayed there since.
     pending_since: Nanos | None = None
 
-    def after_gap(self) -> "Evidence":
+    def after_gap(self) -> Evidence:
         return Evidence(self.active)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -83,4 +83,4 @@ class ModelEvent:
     details: dict[str, Any] = field(default_factory=dict)  # JSON: threshold, report, checks
 
 
-Record: TypeAlias = StageSamples | StageScores | JournalEntry | Mark | ModelEvent
+Record = StageSamples | StageScores | JournalEntry | Mark | ModelEvent

@@ -65,7 +65,7 @@ class Batch:
     def __len__(self) -> int:
         return len(self.tag)
 
-    def take(self, which: NDArray[Any] | slice) -> "Batch":
+    def take(self, which: NDArray[Any] | slice) -> Batch:
         columns = self.tag[which], self.time[which], self.value[which], self.quality[which]
         return Batch(*columns, self.complete_until, self.backfill)
 

@@ -64,7 +64,7 @@ class StageWatch:
         self._blind, self._stopped = not seen[-1], bool(off[-1])
         self.complete_slots += max(complete - int(off.sum()), 0)
         discarded = self._windower.discarded
-        cut = self._with_doubts(self._windower.push(frame), frame, worst > Quality.GOOD)
+        cut = self._with_doubts(self._windower.push(frame), frame, bool(worst > Quality.GOOD))
         self.windows_skipped += self._windower.discarded - discarded
         if cut:
             self.cut_at = int(cut[-1].end[-1])

@@ -2,9 +2,9 @@
 
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
-Nanos: TypeAlias = int
+Nanos = int
 
 SECOND: Nanos = 1_000_000_000
 HOUR: Nanos = 3600 * SECOND

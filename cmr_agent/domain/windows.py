@@ -37,7 +37,7 @@ class Windows:
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, part: slice) -> "Windows":
+    def __getitem__(self, part: slice) -> Windows:
         after_gap = self.after_gap and part.indices(len(self))[0] == 0
         doubtful = None if self.doubtful is None else self.doubtful[part]
         return Windows(self.values[part], self.start[part], self.end[part], after_gap, doubtful)

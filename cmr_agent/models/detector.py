@@ -18,7 +18,7 @@ from cmr_agent.models.scorer import Comparer, Memory, fused, shares, slow_terms
 from cmr_agent.models.training import choose_device
 
 
-def load(data: bytes, device: str = "auto") -> "FittedDetector":
+def load(data: bytes, device: str = "auto") -> FittedDetector:
     return FittedDetector(read_model(data), choose_device(device))
 
 

@@ -46,7 +46,7 @@ class Features:
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, rows: Indices | Flags) -> "Features":
+    def __getitem__(self, rows: Indices | Flags) -> Features:
         published = {name: part[rows] for name, part in self.published.items()}
         return Features(self.values[rows], self.floors[rows], self.keys[rows], published)
 

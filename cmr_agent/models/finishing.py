@@ -53,7 +53,5 @@ def finish(
 
 def _alarms(healthy: Healthy, scores: Floats, limits: Limits) -> int:
     runs = np.split(np.arange(healthy.recorded), np.flatnonzero(healthy.first[: healthy.recorded])[1:])
-    return sum(
-        count_raised(np.array(in_alarm([healthy.time_of(row, 0) for row in rows], scores[rows].tolist(), limits)))
-        for rows in runs
-    )
+    states = (in_alarm([healthy.time_of(int(row), 0) for row in rows], scores[rows].tolist(), limits) for rows in runs)
+    return sum(count_raised(np.array(each, bool)) for each in states)

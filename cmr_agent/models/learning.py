@@ -1,6 +1,7 @@
 """Trains a stage's networks, one forecaster without each fold."""
 
 from functools import partial
+from itertools import pairwise
 from math import sqrt
 
 import numpy as np
@@ -43,11 +44,11 @@ def learn(
     edges = np.linspace(0.7 * has_published, 1, settings.folds + 1).tolist()
     published = _published(healthy, inputs, settings, device, part_of(progress, 0, edges[0])) if has_published else None
     forecasters = tuple(
-        _forecaster(healthy, scaling, inputs, settings, fold, device, part_of(progress, *edges[fold : fold + 2]))
-        for fold in range(settings.folds)
+        _forecaster(healthy, scaling, inputs, settings, fold, device, part_of(progress, start, end))
+        for fold, (start, end) in enumerate(pairwise(edges))
     )
     explained = linearly_explained(forecasters)
-    weak = np.flatnonzero(explained < min(settings.min_explained, explained.max())) + len(spec.causes)
+    weak = np.flatnonzero(explained < min(settings.min_explained, float(explained.max()))) + len(spec.causes)
     used = np.array(
         [tag in spec.effects or (settings.causal and row not in pruned) for row, tag in enumerate(spec.channels)]
     )
@@ -66,8 +67,7 @@ def learn(
 
 def linearly_explained(forecasters: tuple[Weights, ...]) -> Singles:
     """The share of each effect's variance that a regression on the causes accounts for."""
-    explained: Singles = np.mean([weights["explained"] for weights in forecasters], 0)
-    return explained
+    return np.mean([weights["explained"] for weights in forecasters], 0).astype(np.float32)
 
 
 def _forecaster(

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from fractions import Fraction
 from functools import cache
-from types import UnionType
-from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +16,6 @@ from safetensors.numpy import load, save
 from cmr_agent.domain.errors import UserError
 
 FORMAT = 1
-T = TypeVar("T")
 Arrays = dict[str, NDArray[Any]]
 
 _DAMAGED = "the model file is damaged; activate an earlier version with `cmr-agent models`, or calibrate again"
@@ -32,12 +30,12 @@ def pack(value: object) -> bytes:
     return save(arrays | {"sha256": np.frombuffer(_checksum(arrays), np.uint8)})
 
 
-def unpack(data: bytes, kind: type[T]) -> T:
+def unpack[T](data: bytes, kind: type[T]) -> T:
     try:
         arrays = load(data)
         intact = arrays.pop("sha256").tobytes() == _checksum(arrays)
         version = int(arrays["format"][0])
-    except (SafetensorError, KeyError, ValueError, TypeError, IndexError):
+    except SafetensorError, KeyError, ValueError, TypeError, IndexError:
         raise UserError(_DAMAGED) from None
     if not intact:
         raise UserError(_DAMAGED)
@@ -80,7 +78,7 @@ def _decode(value: Any, kind: Any, arrays: Arrays) -> Any:
     origin, arguments = get_origin(kind), get_args(kind)
     if value is None:
         return None
-    if origin in (Union, UnionType):
+    if origin is Union:
         return _decode(value, arguments[0], arrays)
     if origin is _ARRAY:
         return arrays[value]

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from cmr_agent.domain.figures import figure
+from cmr_agent.domain.tables import table
 from cmr_agent.domain.time import Nanos, iso, spoken
 
 _MOST_LISTED = 10
@@ -57,7 +58,7 @@ class Report:
         lines += self._left_out()
         if self.pruned:
             lines.append(f"Pruned, because they never moved (a change still alarms): {', '.join(self.pruned)}")
-        lines += ["", *self._table(), ""]
+        lines += ["", self._table(), ""]
         lines.append(f"Threshold: {self.threshold:.3g}, after an on-delay of {spoken(self.on_delay_s)}")
         lines.append(
             f"Expected false alarms: {figure(self.expected_per_week, 2)} a week, for a budget of "
@@ -74,9 +75,8 @@ class Report:
         more = [f"  and {len(lines) - _MOST_LISTED} more"] if len(lines) > _MOST_LISTED else []
         return ["Left out:", *lines[:_MOST_LISTED], *more]
 
-    def _table(self) -> list[str]:
-        rows = [("Effect", "Explained", "Linearly", "Detects offset", "drift per h", "lag", "Depends on")]
-        rows += [
+    def _table(self) -> str:
+        rows = [
             (
                 each.tag,
                 f"{each.explained:.0%}",
@@ -88,5 +88,4 @@ class Report:
             )
             for each in self.effects
         ]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        return table(("Effect", "Explained", "Linearly", "Detects offset", "drift per h", "lag", "Depends on"), rows)

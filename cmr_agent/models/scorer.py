@@ -120,7 +120,7 @@ class Memory:
     average: Floats | float = 0.0
     filled: float = 0.0  # the share of its long-run variance that the average has reached
 
-    def follow(self, standard: Floats, layout: Layout, keep: float) -> tuple[Floats, Floats, "Memory"]:
+    def follow(self, standard: Floats, layout: Layout, keep: float) -> tuple[Floats, Floats, Memory]:
         """The average and its fill after each window, given the share that is kept from one to the next."""
         news = (1 - keep) * standard[:, layout.surprise.start : layout.jitter.stop].clip(
             -_MOST_REMEMBERED, _MOST_REMEMBERED

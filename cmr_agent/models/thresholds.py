@@ -28,7 +28,7 @@ class Tail:
     decay: float
 
     @classmethod
-    def fit(cls, peaks: Floats) -> "Tail":
+    def fit(cls, peaks: Floats) -> Tail:
         highest = np.sort(peaks)[::-1]
         count = int(np.clip(1.5 * sqrt(len(peaks)), 1, len(peaks) - 1))
         # By the median, and from below the very top, so that one freak peak cannot make the stage deaf.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from math import inf
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,8 +12,6 @@ from torch import Tensor, nn
 
 from cmr_agent.domain.errors import UserError
 from cmr_agent.models.arrays import Floats, Progress, Weights
-
-Module = TypeVar("Module", bound=nn.Module)
 
 _CHECK_EVERY = 25
 _PATIENCE = 150
@@ -107,7 +105,7 @@ def weights_of(module: nn.Module) -> Weights:
     return {name: tensor.detach().cpu().numpy() for name, tensor in module.state_dict().items()}
 
 
-def restore(module: Module, weights: Weights) -> Module:
+def restore[Module: nn.Module](module: Module, weights: Weights) -> Module:
     """The module shares the arrays' memory."""
     module.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()}, assign=True)
     return module.eval().requires_grad_(False)

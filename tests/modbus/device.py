@@ -69,7 +69,7 @@ class Device:
                 if reply := self._answer(*request):
                     framed = reply + crc(reply) if self.rtu else frame[:4] + len(reply).to_bytes(2) + reply
                     writer.write(self.tamper(request, framed))
-        except (asyncio.IncompleteReadError, ConnectionError):
+        except asyncio.IncompleteReadError, ConnectionError:
             writer.close()
 
     def _answer(self, unit, function, address, count):

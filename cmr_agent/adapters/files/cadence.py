@@ -41,11 +41,11 @@ class Hold:
     lines: bool = False
 
     @classmethod
-    def sampled(cls, step: Nanos) -> "Hold":
+    def sampled(cls, step: Nanos) -> Hold:
         return cls(step * 3 // 2, step, step)
 
     @classmethod
-    def up_to(cls, longest: Nanos) -> "Hold":
+    def up_to(cls, longest: Nanos) -> Hold:
         return cls(longest, longest, to_the_end=True)
 
 

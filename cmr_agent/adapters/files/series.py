@@ -116,7 +116,7 @@ class Series:
             time, value, quality = time[last], value[last], quality[last]
         self.pieces.append(self.spool.beside(self.spool.stamps(time), value, quality))
 
-    def extend(self, other: "Series") -> None:
+    def extend(self, other: Series) -> None:
         self.pieces += other.pieces
         self.usable += other.usable
         self.conflicts += other.conflicts

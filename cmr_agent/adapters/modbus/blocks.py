@@ -36,7 +36,7 @@ class Block:
         else:
             raw[self._place] = received[self._positions]
 
-    def halves(self) -> list["Block"]:
+    def halves(self) -> list[Block]:
         """Cut at the widest gap, or else near the middle. Empty if all its tags have the same registers."""
         cuts = np.flatnonzero(np.diff(self._starts) | np.diff(self._ends)) + 1
         if not len(cuts):

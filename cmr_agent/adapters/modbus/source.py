@@ -80,7 +80,7 @@ class ModbusSource:
             reconnects=max(self._connections - 1, 0),
         )
 
-    async def batches(self) -> AsyncGenerator[Batch, None]:
+    async def batches(self) -> AsyncGenerator[Batch]:
         slot = slot_at(self._clock(), self.period)
         try:
             while True:

@@ -94,12 +94,12 @@ class Identity:
     renewal: str  # how to replace it, as a sentence
 
     @classmethod
-    def from_files(cls, path: Path, key_path: Path, password: Secret | None, renewal: str = "") -> "Identity":
+    def from_files(cls, path: Path, key_path: Path, password: Secret | None, renewal: str = "") -> Identity:
         certificate, data = read_certificate(path), _read(key_path)
         load = serialization.load_pem_private_key if _is_pem(data) else serialization.load_der_private_key
         try:
             key = load(data, password.reveal().encode() if password else None)
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise UserError(f"{key_path} is not a private key, or its password is missing or wrong.") from None
         renewal = renewal or f"Renew it by replacing that file and {key_path}, then have its peers trust the new one."
         if not isinstance(key, rsa.RSAPrivateKey) or key.public_key() != certificate.public_key():
@@ -107,7 +107,7 @@ class Identity:
         return cls(certificate, key, path, renewal)
 
     @classmethod
-    def own(cls, state_dir: Path, role: Role, renew: bool = False) -> "Identity":
+    def own(cls, state_dir: Path, role: Role, renew: bool = False) -> Identity:
         """Made at first use and then kept, since every peer has to be told to trust a new one."""
         folder = state_dir / "opcua" / "own"
         path, key_path = folder / f"{role}.der", folder / f"{role}.key"

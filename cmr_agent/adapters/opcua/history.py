@@ -53,7 +53,7 @@ class History:
         self._moved: Nanos = 0
         self._silent = False
 
-    async def batches(self, start: Nanos, end: Nanos) -> AsyncGenerator[Batch, None]:
+    async def batches(self, start: Nanos, end: Nanos) -> AsyncGenerator[Batch]:
         """Slices in order, each starting with every item's value in force. None, if the server keeps none."""
         before = await self._read(list(self._nodes), None, start)
         if len(self.failed) == len(self._nodes):
@@ -201,7 +201,7 @@ async def read_history(
     start: Nanos,
     end: Nanos,
     effects: Collection[str] = (),
-) -> AsyncGenerator[Batch, None]:
+) -> AsyncGenerator[Batch]:
     """The history of this source's tags that are in `periods`, indexed as in `settings.tags`.
 
     A stretch in which none of the `effects` has a value stored is a gap.

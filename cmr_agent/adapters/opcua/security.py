@@ -45,7 +45,7 @@ class Credentials:
     user: Identity | None
 
     @classmethod
-    def load(cls, settings: OpcUaSettings, state_dir: Path) -> "Credentials":
+    def load(cls, settings: OpcUaSettings, state_dir: Path) -> Credentials:
         application = user = None
         if settings.certificate and settings.key:
             application = Identity.from_files(settings.certificate, settings.key, settings.key_password)

@@ -1,15 +1,12 @@
 """Service calls on any number of nodes, split to what the server takes at once."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from asyncua import ua
 
 from cmr_agent.adapters.opcua.session import Session
 from cmr_agent.adapters.opcua.transport import BadReply
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 READ_LIMIT = ua.ObjectIds.Server_ServerCapabilities_OperationLimits_MaxNodesPerRead
 BROWSE_LIMIT = ua.ObjectIds.Server_ServerCapabilities_OperationLimits_MaxNodesPerBrowse
@@ -28,7 +25,7 @@ TOO_MUCH = {
 }
 
 
-async def in_parts(
+async def in_parts[Item, Result](
     session: Session, limit: int, items: Sequence[Item], call: Callable[[Sequence[Item]], Awaitable[Sequence[Result]]]
 ) -> list[Result]:
     """One result for each item. A server that refuses a part as too large, whatever it states, gets half as much."""

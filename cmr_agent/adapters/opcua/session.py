@@ -101,7 +101,7 @@ class Session:
         try:
             await self._open_channel()
             await self._log_in()
-        except (ua.UaStatusCodeError, UserError):
+        except ua.UaStatusCodeError, UserError:
             self._exists = False
             self.drop()
         except Exception:

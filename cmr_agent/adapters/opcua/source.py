@@ -95,7 +95,7 @@ class OpcUaSource:
             reconnects=max(self._connects - 1, 0),
         )
 
-    async def batches(self) -> AsyncGenerator[Batch, None]:
+    async def batches(self) -> AsyncGenerator[Batch]:
         await asyncio.to_thread(load_loops)
         queue: asyncio.Queue[Batch] = asyncio.Queue()
         supervisor = asyncio.create_task(self._supervise(queue))

@@ -92,7 +92,7 @@ class Subscriptions:
         for handle in handles:
             del self._homes[handle], self.granted[handle]
 
-    async def cycles(self) -> AsyncGenerator[Cycle, None]:
+    async def cycles(self) -> AsyncGenerator[Cycle]:
         """Until the link fails. Called again on a resumed session, it first fetches what was lost on the way."""
         clock = self._session.clock
         waiting: deque[tuple[Nanos, asyncio.Future[Buffer]]] = deque()
@@ -123,7 +123,7 @@ class Subscriptions:
         except (ua.uaerrors.BadNoSubscription, ua.uaerrors.BadSessionIdInvalid, ua.uaerrors.BadSessionClosed) as error:
             raise ContinuityLost(f"dropped the subscription ({ua.StatusCode(error.code).name})") from None
 
-    async def _unpack(self, reply: Reply) -> AsyncGenerator[Cycle, None]:
+    async def _unpack(self, reply: Reply) -> AsyncGenerator[Cycle]:
         identifier, more, message = reply.publication()
         if not (subscription := self._all.get(identifier)):
             return  # its creation has not been answered yet; Republish will fetch the message

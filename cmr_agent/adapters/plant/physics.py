@@ -1,7 +1,7 @@
 """The plant and its controller, a second at a time."""
 
 import math
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -11,7 +11,7 @@ from cmr_agent.adapters.plant.faults import FaultKind
 from cmr_agent.adapters.plant.layout import TAGS
 from cmr_agent.domain.compiled import compiled
 
-State: TypeAlias = Any  # one record of `initial_state()`
+type State = Any  # one record of `initial_state()`
 
 # The rows of `damage`.
 DAMAGE = (

@@ -128,7 +128,7 @@ def _unpack(path: Path, folder: Path, progress: Progress) -> None:
                 unpacked = Path(archive.extract(member, folder))
                 unpacked.chmod((member.external_attr >> 16) & 0o777 | 0o600)
                 progress(member.file_size)
-    except (zipfile.BadZipFile, KeyError, ValueError, EOFError):
+    except zipfile.BadZipFile, KeyError, ValueError, EOFError:
         raise UserError(f"{path} is damaged, or is not a cmr-agent backup. Nothing was changed.") from None
     (folder / _MANIFEST).unlink()
     if os.geteuid() == 0:  # under sudo, the files are still the service's

@@ -44,11 +44,11 @@ class Series:
     count: NDArray[Any]
 
     @classmethod
-    def of_frame(cls, frame: Frame) -> "Series":
+    def of_frame(cls, frame: Frame) -> Series:
         return cls._of(frame.tags, frame.times(), frame.values)
 
     @classmethod
-    def of_scores(cls, record: StageScores) -> "Series":
+    def of_scores(cls, record: StageScores) -> Series:
         scores = record.scores
         degraded = [state is StageState.DEGRADED for state in record.states]
         threshold, version = (np.full(len(scores), value) for value in (record.threshold, record.model_version))
@@ -57,10 +57,10 @@ class Series:
         return cls._of(record.tags, scores.time, np.vstack([np.array(rows, np.float32), *tables]))
 
     @classmethod
-    def _of(cls, tags: tuple[str, ...], time: NDArray[np.int64], values: NDArray[Any]) -> "Series":
+    def _of(cls, tags: tuple[str, ...], time: NDArray[np.int64], values: NDArray[Any]) -> Series:
         return cls(tags, time, values, values, values, ~np.isnan(values))
 
-    def reduced(self, starts: NDArray[np.intp], time: NDArray[np.int64]) -> "Series":
+    def reduced(self, starts: NDArray[np.intp], time: NDArray[np.int64]) -> Series:
         """One column for each run of columns, given by where it starts."""
         count = np.add.reduceat(self.count, starts, axis=1, dtype=np.int64)
         weighted = self.mean if self.count.dtype == np.bool_ else self.mean * self.count

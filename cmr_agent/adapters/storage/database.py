@@ -10,6 +10,8 @@ from typing import Any, Self
 
 from sqlalchemy import URL, Connection, event, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError
+lazy from alembic import command
+lazy from alembic.config import Config as AlembicConfig
 
 from cmr_agent.adapters.storage import events
 from cmr_agent.adapters.storage.blocks import SCORES, read_scores
@@ -86,9 +88,6 @@ class Database(Store):
         self._migrated = True
 
     def _upgrade(self, connection: Connection) -> None:
-        from alembic import command
-        from alembic.config import Config as AlembicConfig
-
         if (found := revision_of(connection) or "") > REVISION:
             raise StorageError(f"A newer cmr-agent has brought {self.place} to schema {found}. Upgrade this one.")
         settings = AlembicConfig(attributes={"connection": connection, "version_table": VERSION_TABLE})
@@ -134,7 +133,7 @@ def _give_password(password: Secret, _dialect: object, _record: object, _: objec
 def _parse(url: str | URL) -> URL:
     try:
         parsed = make_url(url)
-    except (ArgumentError, ValueError):
+    except ArgumentError, ValueError:
         parsed = URL.create("unreadable")
     backend = parsed.get_backend_name()
     if backend in ("postgresql", "postgres"):

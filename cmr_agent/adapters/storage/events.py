@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Table, and_, func, or_, select, true, tuple_
 
@@ -16,10 +16,9 @@ from cmr_agent.domain.errors import UserError
 from cmr_agent.domain.records import Mark, ModelEvent
 from cmr_agent.domain.time import NEVER, Nanos
 
-Event: TypeAlias = JournalEntry | Mark | ModelEvent
+Event = JournalEntry | Mark | ModelEvent
 EVENT_TYPES: dict[str, type[Event]] = {"entry": JournalEntry, "mark": Mark, "model_event": ModelEvent}
 
-T = TypeVar("T")
 OPEN = alarm_rows.c.state.in_([state for state in AlarmState if state is not AlarmState.NORMAL])
 # A fleet console keeps this one kind of alarm, and each gateway keeps the rest.
 KEPT_BY_CONSOLE = alarm_rows.c.kind == AlarmKind.GATEWAY_SILENT
@@ -56,7 +55,7 @@ def encode(record: object) -> bytes:
     return compress(to_json(record))
 
 
-def decode(kind: type[T], body: bytes) -> T:
+def decode[T](kind: type[T], body: bytes) -> T:
     return from_json(kind, decompress(body))
 
 
@@ -147,7 +146,7 @@ def announcements(connection: Connection, gateway: str | None, start: Nanos, end
     ]
 
 
-def listed(connection: Connection, kind: type[T], gateway: str | None, stage: str | None) -> list[T]:
+def listed[T](connection: Connection, kind: type[T], gateway: str | None, stage: str | None) -> list[T]:
     """Marks or model events, in the order that they were made."""
     table = marks if kind is Mark else model_events
     query = select(table.c.body).where(*matching(table, gateway=gateway, stage=stage)).order_by(table.c.serial)

@@ -6,7 +6,7 @@ Ages are taken by the database's clock, so no gateway's clock can make it look a
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, func, literal_column, select
 
@@ -19,8 +19,6 @@ from cmr_agent.domain.alarms import Alarm, JournalEntry
 from cmr_agent.domain.commands import Command
 from cmr_agent.domain.status import GatewayStatus
 from cmr_agent.domain.time import DAY, SECOND, Nanos
-
-T = TypeVar("T")
 
 # A command that nobody took in this time was given up by its sender.
 COMMAND_LIFE = 60 * SECOND
@@ -90,7 +88,7 @@ class Exchange:
         with self.database.reading() as connection:
             return events.alarms(connection, _OPEN_SILENCES)
 
-    def change_silence_alarm(
+    def change_silence_alarm[T](
         self, gateway: str, change: Callable[[list[Alarm]], tuple[T, list[JournalEntry]]]
     ) -> tuple[T, list[JournalEntry]]:
         """Under a lock, so that several consoles keep one alarm between them."""

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import TypeVar
 
 from sqlalchemy import Connection
 
@@ -23,7 +22,6 @@ from cmr_agent.domain.records import Mark, ModelEvent, StageScores
 from cmr_agent.domain.samples import Frame
 from cmr_agent.domain.time import NEVER, SECOND, Nanos, nanos
 
-T = TypeVar("T")
 _EVERYTHING = EntryFilter()
 
 
@@ -49,7 +47,7 @@ class History:
     journal: Journal | None = None
     lenient: bool = False
 
-    def of(self, gateway: str | None) -> "History":
+    def of(self, gateway: str | None) -> History:
         """The same reader for another gateway. A gateway's own reader takes None to mean that gateway."""
         if gateway == self.gateway or (gateway is None and self.journal):
             return self
@@ -133,7 +131,7 @@ class History:
     def _page(self, wanted: EntryFilter, limit: int, before: str | None, counted: bool) -> Page:
         return self._events(lambda connection: events.page(connection, self.gateway, wanted, limit, before, counted))
 
-    def _events(self, query: Callable[[Connection], T]) -> T:
+    def _events[T](self, query: Callable[[Connection], T]) -> T:
         try:
             while self.journal and forward(self.journal, self.database, only_events=True):
                 pass

@@ -2,11 +2,10 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
 
 from cmr_agent.domain.time import Nanos
 
-Span: TypeAlias = tuple[Nanos, Nanos]
+type Span = tuple[Nanos, Nanos]
 
 
 def united(spans: Iterable[Span], slack: Nanos = 0) -> list[Span]:

@@ -24,6 +24,7 @@ from cmr_agent.domain.samples import Frame
 from cmr_agent.domain.slots import slot_time
 from cmr_agent.domain.stage import StageSpec
 from cmr_agent.domain.time import SECOND, Nanos, iso, nanos
+lazy from cmr_agent.models.detector import load
 
 Progress = Callable[[str, Recording], AbstractContextManager[Callable[[Frame], object]]]
 
@@ -77,8 +78,6 @@ def _stage(
     work = runs, spec, config.stage(name).detector, progress is not None
     with open_executor(config.compute) if config.compute.cluster else nullcontext() as cluster:
         model = cluster.submit(fit_model, *work).result() if cluster else fit_model(*work)
-
-    from cmr_agent.models.detector import load
 
     detector, pipeline = load(model), Pipeline(config)
     units = recording.units | {tag: settings.unit for tag, settings in config.tags.items() if settings.unit}

@@ -1,4 +1,4 @@
-"""The `cmr-agent` command. Command modules import anything heavy inside their functions."""
+"""The `cmr-agent` command. Command modules import anything heavy with `lazy import`."""
 
 from importlib import import_module
 from typing import Any

@@ -5,8 +5,13 @@ from pathlib import Path
 import click
 
 from cmr_agent.agent.cli.options import config_option, json_option, load, parse_duration, submit
-from cmr_agent.agent.cli.tables import table
+from cmr_agent.domain.tables import table
 from cmr_agent.domain.time import iso
+lazy from cmr_agent.adapters.codec import to_json
+lazy from cmr_agent.adapters.storage import EntryFilter, Storage
+lazy from cmr_agent.agent.current import current_status
+lazy from cmr_agent.domain.alarms import Verdict
+lazy from cmr_agent.domain.commands import Acknowledge, Judge, Shelve, Unshelve
 
 
 @click.group(invoke_without_command=True)
@@ -17,9 +22,6 @@ def command(context: click.Context, config_path: Path | None, as_json: bool) -> 
     """List the current alarms, or act on one."""
     if context.invoked_subcommand:
         return
-    from cmr_agent.adapters.codec import to_json
-    from cmr_agent.agent.current import current_status
-
     status = current_status(load(config_path))
     alarms = sorted(status.alarms, key=lambda alarm: -alarm.announced_at)
     if not status.running:
@@ -50,8 +52,6 @@ def command(context: click.Context, config_path: Path | None, as_json: bool) -> 
 @click.argument("event_id")
 def ack(config_path: Path | None, event_id: str) -> None:
     """Acknowledge the event that the list shows, unless a newer one has replaced it."""
-    from cmr_agent.domain.commands import Acknowledge
-
     submit(config_path, Acknowledge(event_id))
 
 
@@ -62,8 +62,6 @@ def ack(config_path: Path | None, event_id: str) -> None:
 @click.option("--reason", required=True)
 def shelve(config_path: Path | None, alarm_id: str, duration: str, reason: str) -> None:
     """Silence an alarm for a while."""
-    from cmr_agent.domain.commands import Shelve
-
     submit(config_path, Shelve(alarm_id, parse_duration(duration), reason))
 
 
@@ -72,8 +70,6 @@ def shelve(config_path: Path | None, alarm_id: str, duration: str, reason: str) 
 @click.argument("alarm_id")
 def unshelve(config_path: Path | None, alarm_id: str) -> None:
     """End a shelf early."""
-    from cmr_agent.domain.commands import Unshelve
-
     submit(config_path, Unshelve(alarm_id))
 
 
@@ -84,9 +80,6 @@ def unshelve(config_path: Path | None, alarm_id: str) -> None:
 @click.option("--comment", default="")
 def mark(config_path: Path | None, alarm_id: str, verdict: str, comment: str) -> None:
     """Mark an alarm real or false, for refits to use."""
-    from cmr_agent.domain.alarms import Verdict
-    from cmr_agent.domain.commands import Judge
-
     submit(config_path, Judge(alarm_id, Verdict(verdict), comment))
 
 
@@ -97,9 +90,6 @@ def mark(config_path: Path | None, alarm_id: str, verdict: str, comment: str) ->
 @click.option("--limit", default=50, show_default=True, type=click.IntRange(1, 100_000))
 def journal(config_path: Path | None, as_json: bool, stage: str | None, limit: int) -> None:
     """Show who did what, when and why, newest first."""
-    from cmr_agent.adapters.codec import to_json
-    from cmr_agent.adapters.storage import EntryFilter, Storage
-
     with Storage(load(config_path)) as storage:
         entries = storage.lenient_history.entries(EntryFilter(stage=stage), limit).entries
     rows = ([iso(e.time), e.alarm and e.alarm.id, e.stage, e.action, e.user, e.text, e.reason] for e in entries)

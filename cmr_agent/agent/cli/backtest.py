@@ -6,6 +6,11 @@ import click
 from cmr_agent.adapters.files.options import ReadOptions
 from cmr_agent.agent.cli.file_options import file_options, files_argument, opened, progress_through, span
 from cmr_agent.agent.cli.options import config_option, load, parse_duration
+lazy from cmr_agent.adapters.atomic import write_atomically
+lazy from cmr_agent.adapters.files.events import read_events
+lazy from cmr_agent.adapters.files.writer import check_output
+lazy from cmr_agent.agent.backtest.report import render, summary
+lazy from cmr_agent.agent.backtest.run import Plan, backtest, tags_of
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -34,12 +39,6 @@ def command(
     config_path: Path | None,
 ) -> None:
     """Calibrate on one period of history, replay the rest, and write a report. Stored models are not touched."""
-    from cmr_agent.adapters.atomic import write_atomically
-    from cmr_agent.adapters.files.events import read_events
-    from cmr_agent.adapters.files.writer import check_output
-    from cmr_agent.agent.backtest.report import render, summary
-    from cmr_agent.agent.backtest.run import Plan, backtest, tags_of
-
     config = load(config_path)
     check_output(out, [*files, *healthy, *filter(None, [events])])
     plan = Plan(

@@ -1,17 +1,19 @@
 """`cmr-agent browse`"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+lazy import asyncio
+lazy import json
+lazy from dataclasses import asdict
 
 import click
+lazy from tqdm import tqdm
 
 from cmr_agent.agent.cli.opcua_options import find_server, load_or_defaults
 from cmr_agent.agent.cli.options import config_option
-from cmr_agent.agent.cli.tables import table
 from cmr_agent.domain.errors import UserError
-
-if TYPE_CHECKING:
-    from cmr_agent.adapters.opcua.browse import Variable
+from cmr_agent.domain.tables import table
+lazy from cmr_agent.adapters.opcua import snippet
+lazy from cmr_agent.adapters.opcua.browse import Variable, find_variables
 
 
 @click.command("browse")
@@ -40,15 +42,6 @@ def command(
     SERVER is an address such as opc.tcp://192.0.2.10:4840, or the name of a source.
     SEARCH is any part of a tag's path or node id, in any case; * and ? are wildcards.
     """
-    import asyncio
-    import json
-    from dataclasses import asdict
-
-    from tqdm import tqdm
-
-    from cmr_agent.adapters.opcua import snippet
-    from cmr_agent.adapters.opcua.browse import find_variables
-
     config = load_or_defaults(config_path)
     password = {"file": password_file} if password_file else None
     name, settings = find_server(config, server, security=security, username=username, password=password)
@@ -68,7 +61,7 @@ def command(
         click.echo(f"{len(variables)} found. Add --toml for configuration to paste.", err=True)
 
 
-def _row(variable: "Variable") -> tuple[str, ...]:
+def _row(variable: Variable) -> tuple[str, ...]:
     value = "" if variable.value is None else f"{variable.value:.7g}"
     quality = "" if variable.quality == "Good" else variable.quality
     return variable.path, variable.data_type, f"{value} {quality}".strip(), variable.unit, variable.node

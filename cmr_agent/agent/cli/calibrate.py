@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
@@ -12,13 +11,16 @@ from cmr_agent.agent.cli.file_options import file_options, opened, progress_bar
 from cmr_agent.agent.cli.options import config_option, load, parse_time, stage_option
 from cmr_agent.domain.errors import UserError
 from cmr_agent.domain.time import NEVER, SECOND, iso, spoken
-
-if TYPE_CHECKING:
-    from cmr_agent.adapters.storage import Storage
-    from cmr_agent.config.schema import Config
-    from cmr_agent.domain.eligibility import Span
-    from cmr_agent.domain.samples import Frame
-    from cmr_agent.domain.windows import Run
+lazy from cmr_agent.adapters.executor import open_executor
+lazy from cmr_agent.adapters.storage import Storage
+lazy from cmr_agent.agent.calibration import calibrate, healthy_sample, warm_up
+lazy from cmr_agent.agent.control import local_user
+lazy from cmr_agent.agent.refit.archive import Archive, clipped
+lazy from cmr_agent.agent.refit.server_history import server_frames
+lazy from cmr_agent.config.schema import Config
+lazy from cmr_agent.domain.eligibility import Span, without
+lazy from cmr_agent.domain.samples import Frame
+lazy from cmr_agent.domain.windows import Run
 
 _MOST_LISTED = 8
 
@@ -60,11 +62,6 @@ def command(
     if history and (files or not start):
         raise UserError("--history needs --start, and does not go with --from.")
 
-    from cmr_agent.adapters.executor import open_executor
-    from cmr_agent.adapters.storage import Storage
-    from cmr_agent.agent.calibration import calibrate, warm_up
-    from cmr_agent.agent.control import local_user
-
     narrowed = (f" from {iso(bounds[0])}" if start else "") + (f" up to {iso(bounds[1])}" if end else "")
     origin = ", ".join(map(str, files)) or ("the server's history" if history else "the recorded data")
     with Storage(config) as storage, open_executor(config.compute) as executor:
@@ -80,10 +77,8 @@ def command(
 
 
 def _from_files(
-    config: "Config", stage: str, files: tuple[Path, ...], reading: ReadOptions, bounds: "Span", origin: str
-) -> "list[Run]":
-    from cmr_agent.agent.calibration import healthy_sample
-
+    config: Config, stage: str, files: tuple[Path, ...], reading: ReadOptions, bounds: Span, origin: str
+) -> list[Run]:
     spec = config.spec(stage)
     with opened(files, spec.tags, reading, config.tags) as recording:
         start, end = bounds[0] or None, bounds[1] + 1
@@ -91,13 +86,8 @@ def _from_files(
 
 
 def _from_plant(
-    config: "Config", stage: str, storage: "Storage", from_server: bool, bounds: "Span", origin: str
-) -> "list[Run]":
-    from cmr_agent.agent.calibration import healthy_sample
-    from cmr_agent.agent.refit.archive import Archive, clipped
-    from cmr_agent.agent.refit.server_history import server_frames
-    from cmr_agent.domain.eligibility import without
-
+    config: Config, stage: str, storage: Storage, from_server: bool, bounds: Span, origin: str
+) -> list[Run]:
     archive = Archive(storage.history, config, stage)
     if from_server:
         bounds = bounds[0], min(bounds[1], time.time_ns())
@@ -118,7 +108,7 @@ def _from_plant(
     return healthy_sample(config, stage, _shown(frames), origin)
 
 
-def _say_excluded(spans: "list[Span]") -> None:
+def _say_excluded(spans: list[Span]) -> None:
     total = spoken(sum(end - start for start, end in spans) / SECOND)
     click.echo(f"Excluded {total} as alarmed, out of service, marked faulty or before the baseline:", err=True)
     for start, end in spans[:_MOST_LISTED]:
@@ -127,7 +117,7 @@ def _say_excluded(spans: "list[Span]") -> None:
         click.echo(f"  and {len(spans) - _MOST_LISTED} more", err=True)
 
 
-def _shown(frames: "Iterable[Frame]") -> "Iterator[Frame]":
+def _shown(frames: Iterable[Frame]) -> Iterator[Frame]:
     with progress_bar("Sampling", None, " samples") as bar:
         for frame in frames:
             bar.update(len(frame))

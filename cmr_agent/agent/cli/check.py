@@ -5,25 +5,33 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+lazy import asyncio
+lazy import time
+lazy from dataclasses import asdict
 
 import click
+lazy from pydantic_core import to_json
 
 from cmr_agent.agent.cli.options import config_option, json_option, load
-from cmr_agent.agent.cli.tables import printable, table
 from cmr_agent.domain.errors import UserError
 from cmr_agent.domain.figures import figure
-
-if TYPE_CHECKING:
-    from cmr_agent.adapters.source import Reading, Source
-    from cmr_agent.config.schema import Config
+from cmr_agent.domain.tables import printable, table
+lazy from cmr_agent.adapters.modbus.source import ModbusSource
+lazy from cmr_agent.adapters.model_store import ModelStore
+lazy from cmr_agent.adapters.source import Reading, Source
+lazy from cmr_agent.adapters.storage.database import Database
+lazy from cmr_agent.agent.calibration import read_version
+lazy from cmr_agent.agent.sources import build_source
+lazy from cmr_agent.config.schema import Config
+lazy from cmr_agent.config.suggest import closest
+lazy from cmr_agent.domain.samples import Quality
 
 _MOST_PROBLEMS = 20
 
 
 @dataclass
 class _Findings:
-    readings: "dict[str, list[Reading]]" = field(default_factory=dict)  # by source
+    readings: dict[str, list[Reading]] = field(default_factory=dict)  # by source
     orders: dict[str, tuple[str, dict[str, float]]] = field(default_factory=dict)  # by tag
     problems: list[str] = field(default_factory=list)
 
@@ -38,10 +46,6 @@ def command(config_path: Path | None, only: str | None, byte_orders: bool, as_js
 
     It also checks the active models and the database. The status is not zero if there is any problem.
     """
-    import asyncio
-
-    from cmr_agent.config.suggest import closest
-
     config = load(config_path)
     if only is not None and only not in config.sources:
         raise UserError(f"There is no source {only!r} in the configuration. {closest(only, config.sources)}")
@@ -55,12 +59,7 @@ def command(config_path: Path | None, only: str | None, byte_orders: bool, as_js
     click.echo(f"No problem found in {sum(map(len, findings.readings.values()))} tags.", err=True)
 
 
-async def _read(config: "Config", names: list[str], byte_orders: bool) -> _Findings:
-    import asyncio
-    import time
-
-    from cmr_agent.agent.sources import build_source
-
+async def _read(config: Config, names: list[str], byte_orders: bool) -> _Findings:
     findings, periods = _Findings({name: [] for name in names}), config.tag_periods()
 
     async def probe(name: str) -> list[str]:
@@ -78,19 +77,15 @@ async def _read(config: "Config", names: list[str], byte_orders: bool) -> _Findi
     return findings
 
 
-def _problem(reading: "Reading") -> str:
-    from cmr_agent.domain.samples import Quality
-
+def _problem(reading: Reading) -> str:
     return reading.problem or ("it has no value" if reading.quality >= Quality.BAD else "")
 
 
-def _under_every_order(source: "Source") -> dict[str, tuple[str, dict[str, float]]]:
-    from cmr_agent.adapters.modbus.source import ModbusSource
-
+def _under_every_order(source: Source) -> dict[str, tuple[str, dict[str, float]]]:
     return source.under_every_order() if isinstance(source, ModbusSource) else {}
 
 
-def _beyond_the_sources(config: "Config") -> Iterator[str]:
+def _beyond_the_sources(config: Config) -> Iterator[str]:
     checks: list[Callable[[], None]] = [partial(_check_model, config, stage) for stage in config.stages]
     if config.stages or not config.sources:  # sources may be checked before there is any stage
         checks.append(config.require_sources)
@@ -103,26 +98,20 @@ def _beyond_the_sources(config: "Config") -> Iterator[str]:
             yield str(error)
 
 
-def _check_model(config: "Config", stage: str) -> None:
-    from cmr_agent.adapters.model_store import ModelStore
-
+def _check_model(config: Config, stage: str) -> None:
     store = ModelStore(config.state_dir)
     if (version := store.active(stage)) is not None:
-        from cmr_agent.agent.calibration import read_version
-
         read_version(store, config.spec(stage), version)
 
 
-def _check_database(config: "Config") -> None:
+def _check_database(config: Config) -> None:
     """Only logs in to the server: creating and migrating are left to the daemon."""
-    from cmr_agent.adapters.storage.database import Database
-
     with closing(Database.of(config)) as database, database.explained():
         if database.path is None:
             database.engine.connect().close()
 
 
-def _sections(config: "Config", findings: _Findings) -> Iterator[str]:
+def _sections(config: Config, findings: _Findings) -> Iterator[str]:
     rows = [_row(config, name, reading) for name, readings in findings.readings.items() for reading in readings]
     if rows:
         yield table(["SOURCE", "TAG", "VALUE", "UNIT", "QUALITY", "RATE", "CLOCK OFFSET", ""], rows)
@@ -134,7 +123,7 @@ def _sections(config: "Config", findings: _Findings) -> Iterator[str]:
         )
 
 
-def _row(config: "Config", source: str, reading: "Reading") -> list[object]:
+def _row(config: Config, source: str, reading: Reading) -> list[object]:
     described = config.tags.get(reading.tag)
     return [
         source,
@@ -155,10 +144,6 @@ def _number(value: float | None) -> str | None:
 
 
 def _as_json(findings: _Findings) -> str:
-    from dataclasses import asdict
-
-    from pydantic_core import to_json
-
     tags = {
         reading.tag: asdict(reading) | {"source": name, "quality": reading.quality.name.lower()}
         for name, readings in findings.readings.items()

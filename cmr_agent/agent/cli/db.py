@@ -6,11 +6,20 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import click
+lazy from tqdm import tqdm
 
 from cmr_agent.agent.cli.options import config_option, json_option, load, stage_option
-from cmr_agent.agent.cli.tables import table
 from cmr_agent.domain.errors import UserError
+from cmr_agent.domain.tables import table
 from cmr_agent.domain.time import iso
+lazy from cmr_agent.adapters.storage import Storage
+lazy from cmr_agent.adapters.storage.backup import back_up, restore
+lazy from cmr_agent.adapters.storage.copying import copy_gateway
+lazy from cmr_agent.adapters.storage.database import REVISION, Database, default_url
+lazy from cmr_agent.adapters.storage.exchange import Exchange
+lazy from cmr_agent.adapters.storage.inventory import drop_imports, holdings
+lazy from cmr_agent.agent.control import daemon_lock
+lazy from cmr_agent.config.suggest import closest
 
 
 @click.group()
@@ -23,9 +32,6 @@ def command() -> None:
 @json_option
 def status(config_path: Path | None, as_json: bool) -> None:
     """Show what is stored for each stage, and what waits in the spool."""
-    from cmr_agent.adapters.storage import Storage
-    from cmr_agent.adapters.storage.inventory import holdings
-
     with Storage(load(config_path)) as storage:
         spooled = sum(size for _, size in storage.journal.spool.totals().values())
         place, found = storage.database.place, holdings(storage.database, storage.gateway)
@@ -42,8 +48,6 @@ def status(config_path: Path | None, as_json: bool) -> None:
 @config_option
 def migrate(config_path: Path | None) -> None:
     """Create or upgrade the schema. Every command does this by itself if its database user may."""
-    from cmr_agent.adapters.storage.database import REVISION, Database
-
     with closing(Database.of(load(config_path))) as database:
         database.migrate()
     click.echo(f"Schema {REVISION} is in {database.place}.")
@@ -57,26 +61,21 @@ def backup(file: Path, config_path: Path | None) -> None:
 
     The daemon may be running. The file holds private keys, and only its owner can read it.
     """
-    from cmr_agent.adapters.storage.backup import back_up
-
     config = load(config_path)
     with _progress("Backing up") as progress:
         back_up(config, file, progress)
     click.echo(f"Wrote {file} ({file.stat().st_size / 1e6:.1f} MB).")
 
 
-@command.command()
+@command.command("restore")
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @config_option
-def restore(file: Path, config_path: Path | None) -> None:
+def restore_backup(file: Path, config_path: Path | None) -> None:
     """Bring back a backup. Stop the daemon first.
 
     Nothing is deleted: files that it replaces are moved to a folder in state_dir, and a database given
     by URL gets only the rows that it lacks.
     """
-    from cmr_agent.adapters.storage.backup import restore
-    from cmr_agent.agent.control import daemon_lock
-
     config = load(config_path)
     with daemon_lock(config.state_dir), _progress("Restoring") as progress:
         aside = restore(config, file, progress)
@@ -92,9 +91,6 @@ def move(source: str | None, config_path: Path | None) -> None:
     Set `database`, restart the daemon, then run this. The old database is left as it is, and running
     it again copies only what is missing.
     """
-    from cmr_agent.adapters.storage.copying import copy_gateway
-    from cmr_agent.adapters.storage.database import Database, default_url
-
     config = load(config_path)
     with closing(Database(source or default_url(config.state_dir))) as old, closing(Database.of(config)) as new:
         if old.place == new.place:
@@ -110,8 +106,6 @@ def move(source: str | None, config_path: Path | None) -> None:
 @config_option
 def tidy(config_path: Path | None) -> None:
     """Apply the retention settings now, and give SQLite's free space back to the disk."""
-    from cmr_agent.adapters.storage import Storage
-
     with Storage(load(config_path)) as storage:
         storage.tidy()
     click.echo(f"Tidied {storage.database.place}.")
@@ -121,11 +115,8 @@ def tidy(config_path: Path | None) -> None:
 @stage_option
 @config_option
 @click.confirmation_option(prompt="Delete all imported history of this stage?")
-def drop_imports(stage: str, config_path: Path | None) -> None:
+def drop_stage_imports(stage: str, config_path: Path | None) -> None:
     """Delete a stage's imported history, which retention never does. What was recorded live stays."""
-    from cmr_agent.adapters.storage import Database
-    from cmr_agent.adapters.storage.inventory import drop_imports
-
     config = load(config_path)
     with closing(Database.of(config)) as database:
         if not drop_imports(database, config.gateway, stage):
@@ -138,10 +129,6 @@ def drop_imports(stage: str, config_path: Path | None) -> None:
 @config_option
 def retire(gateway: str, config_path: Path | None) -> None:
     """Take a stopped GATEWAY off the fleet HMI. Its history stays, and it returns if it is started."""
-    from cmr_agent.adapters.storage import Database
-    from cmr_agent.adapters.storage.exchange import Exchange
-    from cmr_agent.config.suggest import closest
-
     with closing(Database.of(load(config_path))) as database:
         exchange = Exchange(database)
         if not exchange.forget(gateway):
@@ -151,7 +138,5 @@ def retire(gateway: str, config_path: Path | None) -> None:
 
 @contextmanager
 def _progress(title: str) -> Iterator[Callable[[int], object]]:
-    from tqdm import tqdm
-
     with tqdm(desc=title, unit="B", unit_scale=True, delay=1, leave=False, disable=None) as bar:
         yield bar.update

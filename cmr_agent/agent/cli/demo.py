@@ -5,6 +5,8 @@ import sys
 
 import click
 
+lazy from cmr_agent.agent.demo import run_demo
+
 _FAULTS = ("worn pump", "sticking valve", "replayed sensor", "compensated wear")
 
 
@@ -27,8 +29,6 @@ def command(fault: str, port: int, browser: bool, stay: bool | None) -> None:
     # The models are too small to share out, and math threads that wait for each other crawl on a busy machine.
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(variable, "1")
-
-    from cmr_agent.agent.demo import run_demo
 
     stay = sys.stdout.isatty() if stay is None else stay
     run_demo(fault.replace("-", " "), port, click.echo, browser=browser and stay, stay=stay)

@@ -6,18 +6,20 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+lazy from tqdm import tqdm
 
 from cmr_agent.agent.cli.options import json_option
-from cmr_agent.agent.cli.tables import printable, table
 from cmr_agent.domain.errors import UserError
-
-if TYPE_CHECKING:
-    from cmr_agent.domain.benchmark import Benchmark
-    from cmr_agent.domain.detector_settings import DetectorSettings
-    from cmr_agent.models.evaluation.compare import Result
+from cmr_agent.domain.tables import printable, table
+lazy from cmr_agent.adapters.datasets.layouts import find_loader
+lazy from cmr_agent.config.load import load_config, parse_config
+lazy from cmr_agent.domain.benchmark import Benchmark
+lazy from cmr_agent.domain.detector_settings import DetectorSettings
+lazy from cmr_agent.models.evaluation.compare import Result, compare, error_ratios
+lazy from cmr_agent.models.evaluation.methods import methods_of
 
 _GROUPS = ("detector", "paper", "ablations", "classic", "deep")
 
@@ -52,8 +54,6 @@ def command(
 
     Each folder is a case (case.json and three Parquet files), or your own copy of Paderborn, ZeMA or SWaT as published.
     """
-    from cmr_agent.adapters.datasets.layouts import find_loader
-
     chosen, settings = _groups(groups), _settings(config_path, changes)
     loaders = [find_loader(folder, match) for folder in folders]
 
@@ -78,9 +78,7 @@ def _groups(text: str) -> Sequence[str]:
     return _GROUPS if "all" in names else names
 
 
-def _settings(config_path: Path | None, changes: Sequence[str]) -> "DetectorSettings":
-    from cmr_agent.config.load import load_config, parse_config
-
+def _settings(config_path: Path | None, changes: Sequence[str]) -> DetectorSettings:
     values = asdict(load_config(config_path).detector) if config_path else {}
     for change in changes:
         key, equals, text = change.partition("=")
@@ -98,12 +96,7 @@ def _value(text: str) -> Any:
         return text.strip()
 
 
-def _run(benchmark: "Benchmark", groups: Sequence[str], settings: "DetectorSettings", seeds: int) -> "list[Result]":
-    from tqdm import tqdm
-
-    from cmr_agent.models.evaluation.compare import compare
-    from cmr_agent.models.evaluation.methods import methods_of
-
+def _run(benchmark: Benchmark, groups: Sequence[str], settings: DetectorSettings, seeds: int) -> list[Result]:
     methods = [method for group in groups for method in methods_of(group, settings, benchmark.preset)]
     for note in benchmark.notes:
         click.echo(printable(note), err=True)
@@ -117,7 +110,7 @@ def _run(benchmark: "Benchmark", groups: Sequence[str], settings: "DetectorSetti
         return compare(benchmark, methods, range(settings.seed, settings.seed + seeds), progress)
 
 
-def _table(results: "Sequence[Result]") -> str:
+def _table(results: Sequence[Result]) -> str:
     keys = list(dict.fromkeys(key for result in results for key in result.mean))[1:]
 
     def cell(key: str, value: float | None) -> str | None:
@@ -132,9 +125,7 @@ def _table(results: "Sequence[Result]") -> str:
     return table(header, rows)
 
 
-def _sum_up(results: "Sequence[Result]", as_json: bool) -> None:
-    from cmr_agent.models.evaluation.compare import error_ratios
-
+def _sum_up(results: Sequence[Result], as_json: bool) -> None:
     ratios = error_ratios(results)
     if as_json:
         rows = [vars(each) | {"mean": each.mean, "deviation": each.deviation} for each in results]

@@ -7,6 +7,10 @@ from cmr_agent.agent.cli.file_options import period_options, progress_bar, span
 from cmr_agent.agent.cli.options import config_option, load, stage_option
 from cmr_agent.domain.errors import UserError
 from cmr_agent.domain.time import NEVER
+lazy from cmr_agent.adapters.files.writer import check_output, write_samples
+lazy from cmr_agent.adapters.storage import Storage
+lazy from cmr_agent.domain.samples import Frame
+lazy from cmr_agent.domain.windowing import without_uncertain
 
 
 @click.command("export")
@@ -21,11 +25,6 @@ def command(
     stage: str, out: Path, start: str | None, end: str | None, timezone: str | None, config_path: Path | None
 ) -> None:
     """Write a stage's recorded samples to a file."""
-    from cmr_agent.adapters.files.writer import check_output, write_samples
-    from cmr_agent.adapters.storage import Storage
-    from cmr_agent.domain.samples import Frame
-    from cmr_agent.domain.windowing import without_uncertain
-
     config = load(config_path)
     spec, (first, beyond) = config.spec(stage), span(start, end, timezone)
     check_output(out)

@@ -5,21 +5,19 @@ from contextlib import contextmanager
 from dataclasses import fields
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+lazy from tqdm import tqdm
 
 from cmr_agent.adapters.files.options import CHOICES, ReadOptions
 from cmr_agent.agent.cli.options import parse_time
 from cmr_agent.domain.errors import UserError
 from cmr_agent.domain.time import Nanos
-
-if TYPE_CHECKING:
-    from tqdm import tqdm
-
-    from cmr_agent.adapters.files.recording import Recording
-    from cmr_agent.config.tags import TagSettings
-    from cmr_agent.domain.samples import Frame
+lazy from cmr_agent.adapters.files.reader import read_files
+lazy from cmr_agent.adapters.files.recording import Recording
+lazy from cmr_agent.config.tags import TagSettings
+lazy from cmr_agent.domain.samples import Frame
 
 files_argument = click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path))
 
@@ -72,17 +70,15 @@ def span(start: str | None, end: str | None, zone: str | None) -> tuple[Nanos | 
 
 
 @contextmanager
-def progress_through(label: str, recording: "Recording") -> "Iterator[Callable[[Frame], object]]":
+def progress_through(label: str, recording: Recording) -> Iterator[Callable[[Frame], object]]:
     """Gives a function to call with each frame that is done."""
     with progress_bar(label, recording.end - recording.start + 1, "") as bar:
         bar.bar_format = "{l_bar}{bar}| {elapsed}<{remaining}"
         yield lambda frame: bar.update(min(frame.end, recording.end) - recording.start - bar.n)
 
 
-def progress_bar(label: str, total: int | None, unit: str) -> "tqdm[Any]":
+def progress_bar(label: str, total: int | None, unit: str) -> tqdm[Any]:
     """On standard error, once the work has taken a moment."""
-    from tqdm import tqdm
-
     return tqdm(desc=label, total=total, unit=unit, unit_scale=True, delay=2, mininterval=1, leave=False)
 
 
@@ -90,12 +86,10 @@ def opened(
     paths: Sequence[Path],
     tags: Sequence[str] | None,
     reading: ReadOptions,
-    settings: "Mapping[str, TagSettings] | None" = None,
+    settings: Mapping[str, TagSettings] | None = None,
     required: Sequence[str] | None = None,
-) -> "Recording":
+) -> Recording:
     """Reads the files with a progress bar, and says on standard error how they were understood."""
-    from cmr_agent.adapters.files.reader import read_files
-
     with progress_bar("Reading", sum(path.stat().st_size for path in paths if path.is_file()), "B") as bar:
         recording = read_files(paths, tags, reading, settings, required=required, advance=bar.update)
     for note in recording.notes:

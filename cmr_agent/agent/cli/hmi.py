@@ -1,10 +1,12 @@
 """`cmr-agent hmi`."""
 
 from pathlib import Path
+lazy import asyncio
 
 import click
 
 from cmr_agent.agent.cli.options import config_option, load
+lazy from cmr_agent.agent.fleet.service import serve
 
 
 @click.command()
@@ -15,10 +17,6 @@ def command(config_path: Path | None) -> None:
     It needs no plant connection: only `database` and `[hmi]`. Commands reach each gateway through the
     database, and a gateway that goes silent raises an alarm.
     """
-    import asyncio
-
     config = load(config_path)
-
-    from cmr_agent.agent.fleet.service import serve
 
     asyncio.run(serve(config))

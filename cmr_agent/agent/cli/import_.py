@@ -15,6 +15,8 @@ from cmr_agent.agent.cli.file_options import (
 from cmr_agent.agent.cli.options import config_option, load
 from cmr_agent.domain.errors import UserError
 from cmr_agent.domain.time import iso
+lazy from cmr_agent.adapters.storage import Storage
+lazy from cmr_agent.domain.samples import Frame
 
 
 @click.command("import")
@@ -32,9 +34,6 @@ def command(
     config_path: Path | None,
 ) -> None:
     """Store history from files for the configured tags. All of it is stored, or none."""
-    from cmr_agent.adapters.storage import Storage
-    from cmr_agent.domain.samples import Frame
-
     config = load(config_path)
     specs, period = (
         [config.spec(name) for name in dict.fromkeys(stages or config.stages)],

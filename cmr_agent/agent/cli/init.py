@@ -1,14 +1,20 @@
 from pathlib import Path
-from typing import TYPE_CHECKING
+lazy import asyncio
 
 import click
 
 from cmr_agent.adapters.files.options import ReadOptions
 from cmr_agent.agent.cli.file_options import file_options, opened
 from cmr_agent.domain.errors import UserError
-
-if TYPE_CHECKING:
-    from cmr_agent.agent.proposal.proposal import Proposal
+lazy from cmr_agent.adapters.atomic import write_atomically
+lazy from cmr_agent.adapters.files.writer import check_output
+lazy from cmr_agent.adapters.opcua.browse import find_variables
+lazy from cmr_agent.adapters.opcua.snippet import source_table
+lazy from cmr_agent.agent.logs import configure_logging
+lazy from cmr_agent.agent.proposal.proposal import Proposal, from_recording, from_variables
+lazy from cmr_agent.agent.proposal.text import configuration, summary
+lazy from cmr_agent.config.load import parse_config
+lazy from cmr_agent.config.opcua import OpcUaSettings
 
 
 @click.command("init")
@@ -30,11 +36,6 @@ def command(
     origins: tuple[str, ...], out: Path, force: bool, security: str | None, under: str, reading: ReadOptions
 ) -> None:
     """Propose a configuration from sample files or from an OPC UA server's variables."""
-    from cmr_agent.adapters.atomic import write_atomically
-    from cmr_agent.adapters.files.writer import check_output
-    from cmr_agent.agent.proposal.proposal import from_recording
-    from cmr_agent.agent.proposal.text import configuration, summary
-
     paths = [Path(origin) for origin in origins]
     check_output(out, paths)
     if out.is_file() and not force:
@@ -53,16 +54,7 @@ def command(
     click.echo(f"Wrote {out}. Check its causes and effects, then run {following}.")
 
 
-def _from_server(endpoint: str, security: str | None, under: str, out: Path) -> "Proposal":
-    import asyncio
-
-    from cmr_agent.adapters.opcua.browse import find_variables
-    from cmr_agent.adapters.opcua.snippet import source_table
-    from cmr_agent.agent.logs import configure_logging
-    from cmr_agent.agent.proposal.proposal import from_variables
-    from cmr_agent.config.load import parse_config
-    from cmr_agent.config.opcua import OpcUaSettings
-
+def _from_server(endpoint: str, security: str | None, under: str, out: Path) -> Proposal:
     configure_logging()
     source = {"protocol": "opcua", "endpoint": endpoint, "tags": {}} | ({"security": security} if security else {})
     config = parse_config({"sources": {"plc": source}}, out.absolute().parent, "The server")

@@ -4,18 +4,25 @@ import json
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from cmr_agent.agent.cli.options import config_option, json_option, load, parse_time, stage_option
 from cmr_agent.domain.errors import UserError
 from cmr_agent.domain.time import iso
-
-if TYPE_CHECKING:
-    from cmr_agent.adapters.model_store import ModelStore
-    from cmr_agent.config.schema import Config
-    from cmr_agent.domain.commands import EngineerCommand
+lazy from cmr_agent.adapters.codec import to_plain
+lazy from cmr_agent.adapters.model_store import ModelStore
+lazy from cmr_agent.adapters.storage import Storage
+lazy from cmr_agent.agent.calibration import report_text
+lazy from cmr_agent.agent.control import local_user
+lazy from cmr_agent.agent.refit import listing
+lazy from cmr_agent.agent.refit.agenda import Agenda, Job
+lazy from cmr_agent.agent.refit.desk import await_requests, submit
+lazy from cmr_agent.agent.refit.listing import comparison, history_table, outcome_sentence
+lazy from cmr_agent.config.schema import Config
+lazy from cmr_agent.domain.commands import ActivateModel, DeclareBaseline, EngineerCommand, MarkPeriod, RefitNow
+lazy from cmr_agent.domain.records import PeriodLabel
 
 some_stage_option = click.option("--stage", help="Only this stage.")
 reason_option = click.option("--reason", required=True, help="Why, for the journal.")
@@ -47,11 +54,6 @@ def command(context: click.Context, /, **options: Any) -> None:
 @json_option
 def list_versions(config_path: Path | None, stage: str | None, as_json: bool) -> None:
     """Show each stage's versions, its last refit and the next."""
-    from cmr_agent.adapters.codec import to_plain
-    from cmr_agent.adapters.storage import Storage
-    from cmr_agent.agent.refit import listing
-    from cmr_agent.agent.refit.agenda import Agenda, Job
-
     config, store = _open(config_path, stage)
     agenda, now, found = Agenda(config), time.time_ns(), {}
     with Storage(config) as storage:
@@ -83,10 +85,6 @@ def list_versions(config_path: Path | None, stage: str | None, as_json: bool) ->
 @json_option
 def history(config_path: Path | None, stage: str, as_json: bool) -> None:
     """Show refits, refusals with their reasons, and marked periods."""
-    from cmr_agent.adapters.codec import to_plain
-    from cmr_agent.adapters.storage import Storage
-    from cmr_agent.agent.refit.listing import history_table
-
     with Storage(_open(config_path, stage)[0]) as storage:
         events, marks = storage.lenient_history.model_events(stage), storage.lenient_history.marks(stage)
     plain = {"events": list(map(to_plain, events)), "marks": list(map(to_plain, marks))}
@@ -99,8 +97,6 @@ def history(config_path: Path | None, stage: str, as_json: bool) -> None:
 @click.argument("version", type=int)
 def show(config_path: Path | None, stage: str, version: int) -> None:
     """Print the report of one version."""
-    from cmr_agent.agent.calibration import report_text
-
     click.echo(report_text(_open(config_path, stage)[1].read(stage, version)))
 
 
@@ -110,8 +106,6 @@ def show(config_path: Path | None, stage: str, version: int) -> None:
 @click.argument("versions", type=int, nargs=-1)
 def compare(config_path: Path | None, stage: str, versions: tuple[int, ...]) -> None:
     """Set versions side by side. Default: the approved one and the newest."""
-    from cmr_agent.agent.refit.listing import comparison
-
     store = _open(config_path, stage)[1]
     state = store.state(stage)
     chosen = versions if len(versions) > 1 else (state.approved, *(versions or [state.latest]))
@@ -127,8 +121,6 @@ def compare(config_path: Path | None, stage: str, versions: tuple[int, ...]) -> 
 @click.argument("version", type=int)
 def activate(config_path: Path | None, stage: str, version: int) -> None:
     """Use a version, and approve it as the reference for drift."""
-    from cmr_agent.domain.commands import ActivateModel
-
     _submit(load(config_path), ActivateModel(stage, version))
 
 
@@ -137,8 +129,6 @@ def activate(config_path: Path | None, stage: str, version: int) -> None:
 @stage_option
 def rollback(config_path: Path | None, stage: str) -> None:
     """Activate the version that was in use before this one."""
-    from cmr_agent.domain.commands import ActivateModel
-
     config, store = _open(config_path, stage)
     previous = store.state(stage).previous
     if previous is None:
@@ -174,8 +164,6 @@ def accept(config_path: Path | None, stage: str, reason: str, no_wait: bool, **p
 @reason_option
 def baseline(config_path: Path | None, stage: str, reason: str) -> None:
     """Start afresh after maintenance: close alarms, collect, retrain, await approval."""
-    from cmr_agent.domain.commands import DeclareBaseline
-
     _submit(load(config_path), DeclareBaseline(stage, reason))
 
 
@@ -186,35 +174,22 @@ def baseline(config_path: Path | None, stage: str, reason: str) -> None:
 @wait_option
 def refit(config_path: Path | None, stage: str, retrain: bool, no_wait: bool) -> None:
     """Refit now, with the usual guards. Fails if no new version comes of it."""
-    from cmr_agent.domain.commands import RefitNow
-
     _submit(load(config_path), RefitNow(stage, retrain), wait=not no_wait)
 
 
-def _open(config_path: Path | None, stage: str | None) -> "tuple[Config, ModelStore]":
-    from cmr_agent.adapters.model_store import ModelStore
-
+def _open(config_path: Path | None, stage: str | None) -> tuple[Config, ModelStore]:
     config = load(config_path)
     if stage is not None:
         config.stage(stage)
     return config, ModelStore(config.state_dir)
 
 
-def _marking(
-    stage: str, label: str, reason: str, start: str, end: str | None, timezone: str | None
-) -> "EngineerCommand":
-    from cmr_agent.domain.commands import MarkPeriod
-    from cmr_agent.domain.records import PeriodLabel
-
+def _marking(stage: str, label: str, reason: str, start: str, end: str | None, timezone: str | None) -> EngineerCommand:
     until = parse_time(end, timezone) if end else time.time_ns()
     return MarkPeriod(stage, parse_time(start, timezone), until, PeriodLabel(label), reason)
 
 
-def _submit(config: "Config", order: "EngineerCommand", *, wait: bool = False) -> None:
-    from cmr_agent.agent.control import local_user
-    from cmr_agent.agent.refit.desk import await_requests, submit
-    from cmr_agent.agent.refit.listing import outcome_sentence
-
+def _submit(config: Config, order: EngineerCommand, *, wait: bool = False) -> None:
     asked_at = time.time_ns()
     click.echo(submit(config, order, local_user()), err=wait)
     for event in await_requests(config, order.stage, asked_at)[-1:] if wait else ():

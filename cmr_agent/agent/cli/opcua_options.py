@@ -1,23 +1,21 @@
 """How `browse` and `trust` find their server, also before there is a configuration file."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cmr_agent.agent.cli.options import load
 from cmr_agent.domain.errors import UserError
-
-if TYPE_CHECKING:
-    from cmr_agent.config.opcua import OpcUaSettings
-    from cmr_agent.config.schema import Config
+lazy from cmr_agent.agent.logs import configure_logging
+lazy from cmr_agent.config.load import find_config, parse_config
+lazy from cmr_agent.config.opcua import OpcUaSettings
+lazy from cmr_agent.config.schema import Config
+lazy from cmr_agent.config.suggest import closest
 
 _NEW_SOURCE = "plc"
 
 
-def load_or_defaults(config_path: Path | None) -> "Config":
+def load_or_defaults(config_path: Path | None) -> Config:
     """With no file anywhere, certificates go to ./state, where a file written in this folder will find them."""
-    from cmr_agent.agent.logs import configure_logging
-    from cmr_agent.config.load import find_config, parse_config
-
     try:
         path = find_config(config_path)
     except UserError:
@@ -26,12 +24,8 @@ def load_or_defaults(config_path: Path | None) -> "Config":
     return load(path)
 
 
-def find_server(config: "Config", server: str, **given: Any) -> "tuple[str, OpcUaSettings]":
+def find_server(config: Config, server: str, **given: Any) -> tuple[str, OpcUaSettings]:
     """`server` is a source's name or an address. Settings that are given take the place of the source's."""
-    from cmr_agent.config.load import parse_config
-    from cmr_agent.config.opcua import OpcUaSettings
-    from cmr_agent.config.suggest import closest
-
     sources = {name: each for name, each in config.sources.items() if isinstance(each, OpcUaSettings)}
     name = server if server in sources else next((n for n, each in sources.items() if each.endpoint == server), None)
     if name is None and ":" not in server:

@@ -3,18 +3,18 @@
 import re
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import click
 
-from cmr_agent.agent.cli.tables import printable
 from cmr_agent.domain.errors import UserError
+from cmr_agent.domain.tables import printable
 from cmr_agent.domain.time import Nanos, from_datetime
-
-if TYPE_CHECKING:
-    from cmr_agent.config.schema import Config
-    from cmr_agent.domain.commands import Command
+lazy from cmr_agent.agent.control import local_user, send
+lazy from cmr_agent.agent.logs import configure_logging
+lazy from cmr_agent.config.load import load_config
+lazy from cmr_agent.config.schema import Config
+lazy from cmr_agent.domain.commands import Command
 
 
 def _inherited(context: click.Context, option: click.Parameter, value: Path | None) -> Path | None:
@@ -35,19 +35,14 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 _UNITS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 
-def load(config_path: Path | None) -> "Config":
+def load(config_path: Path | None) -> Config:
     """Starts logging and reads the configuration."""
-    from cmr_agent.agent.logs import configure_logging
-    from cmr_agent.config.load import load_config
-
     configure_logging()
     return load_config(config_path)
 
 
-def submit(config_path: Path | None, command: "Command") -> None:
+def submit(config_path: Path | None, command: Command) -> None:
     """Sends a command to the running daemon and prints its answer."""
-    from cmr_agent.agent.control import local_user, send
-
     click.echo(printable(send(load(config_path), command, local_user())))
 
 
@@ -59,7 +54,7 @@ def parse_time(text: str, zone: str | None = None) -> Nanos:
         raise UserError(f"{text!r} is not a time. Write it like 2026-03-01 or 2026-03-01T06:00+01:00.") from None
     try:
         return from_datetime(moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(zone or "UTC")))
-    except (ZoneInfoNotFoundError, ValueError):
+    except ZoneInfoNotFoundError, ValueError:
         raise UserError(f"{zone!r} is not a time zone. Write it like Europe/Helsinki or UTC.") from None
 
 

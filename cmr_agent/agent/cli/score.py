@@ -13,6 +13,11 @@ from cmr_agent.agent.cli.file_options import (
 )
 from cmr_agent.agent.cli.options import config_option, load, stage_option
 from cmr_agent.domain.errors import UserError
+lazy from cmr_agent.adapters.files.writer import check_output, write_table
+lazy from cmr_agent.adapters.model_store import ModelStore
+lazy from cmr_agent.agent.calibration import load_active
+lazy from cmr_agent.agent.scoring import score_recording
+lazy from cmr_agent.domain.time import nanos
 
 
 @click.command("score")
@@ -37,12 +42,6 @@ def command(
     config_path: Path | None,
 ) -> None:
     """Score sample files with a stage's active model, a row per window."""
-    from cmr_agent.adapters.files.writer import check_output, write_table
-    from cmr_agent.adapters.model_store import ModelStore
-    from cmr_agent.agent.calibration import load_active
-    from cmr_agent.agent.scoring import score_recording
-    from cmr_agent.domain.time import nanos
-
     config = load(config_path)
     spec, period = config.spec(stage), span(start, end, reading.timezone)
     check_output(out, files)

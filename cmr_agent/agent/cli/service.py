@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from cmr_agent.agent.cli.options import config_option, parse_duration, stage_option, submit
+lazy from cmr_agent.domain.commands import ReturnToService, TakeOutOfService
 
 _tag_option = click.option("--tag", help="One effect only; the others are still scored.")
 
@@ -22,8 +23,6 @@ def command() -> None:
 @click.option("--reason", required=True)
 def out(config_path: Path | None, stage: str, tag: str | None, duration: str, reason: str) -> None:
     """Stop scoring it for a while. Its samples are still recorded."""
-    from cmr_agent.domain.commands import TakeOutOfService
-
     submit(config_path, TakeOutOfService(stage, parse_duration(duration), reason, tag))
 
 
@@ -33,6 +32,4 @@ def out(config_path: Path | None, stage: str, tag: str | None, duration: str, re
 @_tag_option
 def back(config_path: Path | None, stage: str, tag: str | None) -> None:
     """Put it back in service early."""
-    from cmr_agent.domain.commands import ReturnToService
-
     submit(config_path, ReturnToService(stage, tag))

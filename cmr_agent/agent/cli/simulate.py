@@ -5,7 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+lazy import asyncio
+lazy import time
 
 import click
 
@@ -13,10 +15,19 @@ from cmr_agent.adapters.files.options import ReadOptions
 from cmr_agent.agent.cli.file_options import file_options, opened, progress_bar
 from cmr_agent.agent.cli.options import parse_duration
 from cmr_agent.domain.errors import UserError
-
-if TYPE_CHECKING:
-    from cmr_agent.adapters.plant.scenes import Scene
-    from cmr_agent.domain.samples import Frame
+lazy from cmr_agent.adapters.atomic import write_atomically
+lazy from cmr_agent.adapters.files.writer import check_output, write_samples
+lazy from cmr_agent.adapters.plant import simulator
+lazy from cmr_agent.adapters.plant.faults import parse_fault
+lazy from cmr_agent.adapters.plant.plant import DAY_S, Plant
+lazy from cmr_agent.adapters.plant.playback import retimed
+lazy from cmr_agent.adapters.plant.scenes import Scene, plant_scene, recorded_scene
+lazy from cmr_agent.agent.logs import configure_logging
+lazy from cmr_agent.config.base import exact_period
+lazy from cmr_agent.config.suggest import closest
+lazy from cmr_agent.domain.samples import Frame
+lazy from cmr_agent.domain.slots import slot_at
+lazy from cmr_agent.domain.stage import StageSpec
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _PORT = click.IntRange(0, 65535)
@@ -47,8 +58,6 @@ class _Choices:
 
 
 def _period(_context: click.Context, _option: click.Parameter, text: str | None) -> Fraction | None:
-    from cmr_agent.config.base import exact_period
-
     try:
         return None if text is None else exact_period(text)
     except ValueError as error:
@@ -113,11 +122,7 @@ def _refuse_mixtures(choices: _Choices) -> None:
 
 
 @contextmanager
-def _simulated(choices: _Choices) -> Iterator["Scene"]:
-    from cmr_agent.adapters.plant.faults import parse_fault
-    from cmr_agent.adapters.plant.plant import DAY_S, Plant
-    from cmr_agent.adapters.plant.scenes import plant_scene
-
+def _simulated(choices: _Choices) -> Iterator[Scene]:
     faults = [parse_fault(text, parse_duration) for text in choices.faults]
     duration = choices.duration or (_WRITTEN_BY_DEFAULT if choices.out else None)
     period, stride = choices.period or Fraction(1), choices.stride or choices.window // 2
@@ -131,10 +136,7 @@ def _simulated(choices: _Choices) -> Iterator["Scene"]:
 
 
 @contextmanager
-def _replayed(choices: _Choices) -> Iterator["Scene"]:
-    from cmr_agent.adapters.plant.scenes import recorded_scene
-    from cmr_agent.domain.stage import StageSpec
-
+def _replayed(choices: _Choices) -> Iterator[Scene]:
     causes, effects = choices.causes, choices.effects
     if both := set(causes) & set(effects):
         raise UserError(f"{min(both)} is in both --causes and --effects; choose one.")
@@ -149,28 +151,20 @@ def _replayed(choices: _Choices) -> Iterator["Scene"]:
 
 
 def _require_known(tags: tuple[str, ...], known: tuple[str, ...], option: str) -> None:
-    from cmr_agent.config.suggest import closest
-
     for tag in tags:
         if tag not in known:
             raise UserError(f"{option} names {tag}, which is not among the tags. {closest(tag, known)}")
 
 
-def _write(scene: "Scene", path: Path, inputs: tuple[Path, ...]) -> None:
+def _write(scene: Scene, path: Path, inputs: tuple[Path, ...]) -> None:
     """The samples end about now, as if they had just been recorded."""
-    import time
-
-    from cmr_agent.adapters.files.writer import check_output, write_samples
-    from cmr_agent.adapters.plant.playback import retimed
-    from cmr_agent.domain.slots import slot_at
-
     check_output(path, inputs)
     if scene.on_cue:
         scene.on_cue()
     length = scene.length()
     with progress_bar("Writing", length, " samples") as bar:
 
-        def shown(frame: "Frame") -> "Frame":
+        def shown(frame: Frame) -> Frame:
             bar.update(len(frame))
             return frame
 
@@ -179,14 +173,7 @@ def _write(scene: "Scene", path: Path, inputs: tuple[Path, ...]) -> None:
     click.echo(f"Wrote {rows:,} rows to {path}.", err=True)
 
 
-def _serve(scene: "Scene", choices: _Choices) -> None:
-    import asyncio
-    import time
-
-    from cmr_agent.adapters.atomic import write_atomically
-    from cmr_agent.adapters.plant import simulator
-    from cmr_agent.agent.logs import configure_logging
-
+def _serve(scene: Scene, choices: _Choices) -> None:
     _require_known(choices.modbus or (), scene.tags, "--modbus")
     target = choices.write_config
     if target and target.is_file() and not target.read_bytes().startswith(simulator.CONFIG_HEADING.encode()):

@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from cmr_agent.agent.cli.options import config_option, json_option, load
-from cmr_agent.agent.cli.tables import printable, table
 from cmr_agent.domain.figures import figure
+from cmr_agent.domain.tables import printable, table
 from cmr_agent.domain.time import SECOND, spoken
-
-if TYPE_CHECKING:
-    from cmr_agent.domain.status import GatewayStatus, StageStatus
+lazy from cmr_agent.adapters.codec import to_json
+lazy from cmr_agent.agent.current import current_status
+lazy from cmr_agent.domain.status import GatewayStatus, StageStatus
 
 
 @click.command()
@@ -20,14 +19,11 @@ if TYPE_CHECKING:
 @json_option
 def command(config_path: Path | None, as_json: bool) -> None:
     """Show whether each stage is really being watched."""
-    from cmr_agent.adapters.codec import to_json
-    from cmr_agent.agent.current import current_status
-
     status = current_status(load(config_path))
     click.echo(to_json(status) if as_json else "\n\n".join(_sections(status)))
 
 
-def _sections(status: "GatewayStatus") -> Iterator[str]:
+def _sections(status: GatewayStatus) -> Iterator[str]:
     yield _headline(status)
     yield table(
         ["STAGE", "STATE", "SCORE", "THRESHOLD", "MODEL", "WINDOWS", "GAPS", ""],
@@ -53,7 +49,7 @@ def _sections(status: "GatewayStatus") -> Iterator[str]:
         yield "\n".join(map(printable, notes))
 
 
-def _headline(status: "GatewayStatus") -> str:
+def _headline(status: GatewayStatus) -> str:
     watched = sum(stage.state.scoring for stage in status.stages.values())
     active = sum(alarm.active for alarm in status.alarms)
     unseen = sum(alarm.state.calls_for_attention for alarm in status.alarms)
@@ -65,7 +61,7 @@ def _headline(status: "GatewayStatus") -> str:
     return f"{status.gateway}: {verdict} {watched} of {len(status.stages)} stages, up {uptime}. {alarms}"
 
 
-def _stage_row(name: str, stage: "StageStatus") -> list[object]:
+def _stage_row(name: str, stage: StageStatus) -> list[object]:
     remarks = [stage.detail]
     if stage.provisional:
         remarks.append("Provisional threshold")
@@ -83,7 +79,7 @@ def _offset(seconds: float | None) -> str | None:
     return None if seconds is None else f"{seconds:+.2f} s"
 
 
-def _notes(status: "GatewayStatus") -> Iterator[str]:
+def _notes(status: GatewayStatus) -> Iterator[str]:
     yield from status.warnings
     for name, source in status.sources.items() if status.running else ():
         yield from (f"{name}: {warning}" for warning in source.warnings)

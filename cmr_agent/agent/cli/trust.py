@@ -3,18 +3,27 @@
 import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+lazy import asyncio
 
 import click
 
 from cmr_agent.agent.cli.opcua_options import find_server, load_or_defaults
 from cmr_agent.agent.cli.options import config_option
-from cmr_agent.agent.cli.tables import table
 from cmr_agent.domain.errors import UserError
-
-if TYPE_CHECKING:
-    from cmr_agent.adapters.opcua.certificates import Role
-    from cmr_agent.config.schema import Config
+from cmr_agent.domain.tables import table
+lazy from cmr_agent.adapters.opcua import certificates, security
+lazy from cmr_agent.adapters.opcua.certificates import (
+    Identity,
+    Role,
+    TrustFolder,
+    describe,
+    read_certificate,
+    thumbprint,
+)
+lazy from cmr_agent.adapters.opcua.errors import as_user_error
+lazy from cmr_agent.adapters.opcua.publisher import server_identity
+lazy from cmr_agent.adapters.opcua.session import Session
+lazy from cmr_agent.config.schema import Config
 
 
 @click.command("trust")
@@ -29,7 +38,7 @@ def command(
     thumbprint: str | None,
     client: str | None,
     remove: str | None,
-    renew: "Role | None",
+    renew: Role | None,
     config_path: Path | None,
 ) -> None:
     """Show and trust OPC UA certificates.
@@ -52,13 +61,7 @@ def command(
         _list(config)
 
 
-def _trust_server(config: "Config", server: str, expected: str | None) -> None:
-    import asyncio
-
-    from cmr_agent.adapters.opcua import certificates, security
-    from cmr_agent.adapters.opcua.errors import as_user_error
-    from cmr_agent.adapters.opcua.session import Session
-
+def _trust_server(config: Config, server: str, expected: str | None) -> None:
     _, settings = find_server(config, server)
     if settings.security == "none":
         settings = settings.model_copy(update={"security": "encrypt"})
@@ -83,9 +86,7 @@ def _trust_server(config: "Config", server: str, expected: str | None) -> None:
         )
 
 
-def _trust_client(config: "Config", client: str) -> None:
-    from cmr_agent.adapters.opcua.certificates import TrustFolder, read_certificate
-
+def _trust_client(config: Config, client: str) -> None:
     rejected = TrustFolder(config.state_dir, "rejected").find(_digits(client))
     if not rejected and not Path(client).is_file():
         raise UserError(
@@ -97,9 +98,7 @@ def _trust_client(config: "Config", client: str) -> None:
     click.echo(f"Trusted, in {added}.")
 
 
-def _remove(config: "Config", thumbprint: str) -> None:
-    from cmr_agent.adapters.opcua.certificates import TrustFolder
-
+def _remove(config: Config, thumbprint: str) -> None:
     folders = TrustFolder(config.state_dir, "servers"), TrustFolder(config.state_dir, "clients")
     paths = [path for folder in folders for path in folder.find(_digits(thumbprint))]
     if not paths:
@@ -109,9 +108,7 @@ def _remove(config: "Config", thumbprint: str) -> None:
         click.echo(f"Removed {path}. A session that is open now lasts until the agent restarts.")
 
 
-def _renew(config: "Config", role: "Role") -> None:
-    from cmr_agent.adapters.opcua.certificates import Identity, thumbprint
-
+def _renew(config: Config, role: Role) -> None:
     own = Identity.own(config.state_dir, role, renew=True)
     when = "at the next connect" if role == "client" else "from the next start"
     click.echo(
@@ -119,10 +116,7 @@ def _renew(config: "Config", role: "Role") -> None:
     )
 
 
-def _list(config: "Config") -> None:
-    from cmr_agent.adapters.opcua.certificates import Identity, TrustFolder, describe
-    from cmr_agent.adapters.opcua.publisher import server_identity
-
+def _list(config: Config) -> None:
     own = [("own, as client", Identity.own(config.state_dir, "client"))]
     if config.publish and config.publish.security != "none":
         own.append(("own, as server", server_identity(config.publish, config.state_dir)))

@@ -4,15 +4,12 @@ import json
 import sys
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from cmr_agent.agent.cli.options import config_option, json_option, load, parse_duration
 from cmr_agent.domain.time import NEVER, nanos
-
-if TYPE_CHECKING:
-    from cmr_agent.adapters.users import Users
+lazy from cmr_agent.adapters.users import Role, Users
 
 _ROLE = click.Choice(["viewer", "operator", "engineer"])
 
@@ -58,8 +55,6 @@ def list_(config_path: Path | None, as_json: bool) -> None:
 @config_option
 def add(name: str, role: str, no_password: bool, config_path: Path | None) -> None:
     """Add a user. The password is asked for, or read from standard input."""
-    from cmr_agent.adapters.users import Role
-
     _users(config_path).add(name, Role(role), None if no_password else _new_password())
     click.echo(f"Added {name} as {role}.")
 
@@ -79,8 +74,6 @@ def password(name: str, config_path: Path | None) -> None:
 @config_option
 def role(name: str, role: str, config_path: Path | None) -> None:
     """Change a user's role."""
-    from cmr_agent.adapters.users import Role
-
     _users(config_path).set_role(name, Role(role))
     click.echo(f"The role of {name} is now {role}.")
 
@@ -114,9 +107,7 @@ def revoke(name: str, config_path: Path | None) -> None:
     click.echo(f"Ended the tokens and sessions of {name}.")
 
 
-def _users(config_path: Path | None) -> "Users":
-    from cmr_agent.adapters.users import Users
-
+def _users(config_path: Path | None) -> Users:
     return Users(load(config_path).state_dir)
 
 

@@ -23,6 +23,8 @@ from cmr_agent.agent.sources import prepare_sources
 from cmr_agent.config.schema import Config
 from cmr_agent.domain.errors import UserError
 from cmr_agent.domain.time import Clock
+lazy from cmr_agent.adapters.opcua.publisher import publish
+lazy from cmr_agent.agent.fleet import link
 
 _FIXED_AT_START = ("gateway", "state_dir", "database", "database_password", "hmi", "publish")
 _STALLED_AFTER_S = 60.0
@@ -110,12 +112,8 @@ class Daemon:
             "report": self._report(),
         }
         if config.database:
-            from cmr_agent.agent.fleet import link
-
             work["fleet"] = link.serve(gateway.storage, desk.status, desk.handle)
         if config.publish:
-            from cmr_agent.adapters.opcua.publisher import publish
-
             work["publish"] = publish(config.publish, config.state_dir, desk.status)
         return work
 

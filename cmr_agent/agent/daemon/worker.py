@@ -4,9 +4,6 @@ import asyncio
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
 class Worker:
@@ -20,11 +17,11 @@ class Worker:
         since = self._busy_since
         return 0.0 if since is None else time.monotonic() - since
 
-    async def run(self, work: Callable[[], T]) -> T:
+    async def run[T](self, work: Callable[[], T]) -> T:
         """Work is done in the order given, and is finished even if the caller is cancelled."""
         return await asyncio.shield(asyncio.wrap_future(self._thread.submit(self._timed, work)))
 
-    def _timed(self, work: Callable[[], T]) -> T:
+    def _timed[T](self, work: Callable[[], T]) -> T:
         self._busy_since = time.monotonic()
         try:
             return work()

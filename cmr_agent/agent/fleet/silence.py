@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
 
 from cmr_agent.adapters.storage.exchange import Exchange
 from cmr_agent.agent.ids import new_id
@@ -12,12 +11,10 @@ from cmr_agent.domain.stage import StageState
 from cmr_agent.domain.status import GatewayStatus, LinkState
 from cmr_agent.domain.time import iso
 
-T = TypeVar("T")
-
 SILENT = Point(AlarmKind.GATEWAY_SILENT)
 
 
-def change(exchange: Exchange, gateway: str, action: Callable[[AlarmBook], T]) -> tuple[T, list[JournalEntry]]:
+def change[T](exchange: Exchange, gateway: str, action: Callable[[AlarmBook], T]) -> tuple[T, list[JournalEntry]]:
     """Runs the usual alarm rules on the stored alarm, and stores what they write down."""
 
     def apply(alarms: list[Alarm]) -> tuple[T, list[JournalEntry]]:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 from fastapi import HTTPException, Response
 
@@ -15,8 +15,6 @@ _MOST_WAITING = 48
 _PATIENCE_S = 30
 _OPTIONAL_PATIENCE_S = 10
 
-T = TypeVar("T")
-
 
 class Archive:
     def __init__(self, history: Callable[[str | None], History], recent: History | None) -> None:
@@ -25,7 +23,7 @@ class Archive:
         self._waiting = 0
         self._optional = asyncio.Lock()
 
-    async def read(self, gateway: str | None, query: Callable[[History], T]) -> T:
+    async def read[T](self, gateway: str | None, query: Callable[[History], T]) -> T:
         """Fails with status 503 while the database is down."""
         if self._waiting >= _MOST_WAITING:
             raise _unavailable("too many requests are waiting for the database. Try again shortly.")
@@ -54,7 +52,7 @@ class Archive:
 
         return reply(await self.read(gateway, whole_or_partial))
 
-    async def optional(self, read: Callable[[], Awaitable[T]]) -> T | None:
+    async def optional[T](self, read: Callable[[], Awaitable[T]]) -> T | None:
         """For costly detail that a page can do without: one at a time, and None if it cannot be had."""
         try:
             await asyncio.wait_for(self._optional.acquire(), _OPTIONAL_PATIENCE_S)

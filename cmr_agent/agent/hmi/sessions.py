@@ -43,7 +43,7 @@ class Sessions:
         self._saving = asyncio.Lock()
         try:
             self._open = _FORMAT.validate_json(path.read_bytes()).sessions
-        except (OSError, ValidationError):
+        except OSError, ValidationError:
             self._open = {}
 
     async def begin(self, user: User, ends: Nanos) -> str:

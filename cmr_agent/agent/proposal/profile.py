@@ -23,7 +23,7 @@ class Profile:
     rising: bool
 
     @classmethod
-    def of(cls, values: NDArray[np.float64], slots: int) -> "Profile":
+    def of(cls, values: NDArray[np.float64], slots: int) -> Profile:
         known = values[np.isfinite(values)]
         if not len(known):
             return cls(0, np.nan, np.nan, 0, False, 0, False, False)
@@ -98,4 +98,4 @@ def _standard(values: NDArray[np.float64]) -> NDArray[np.float32]:
     known = np.isfinite(values)
     counts = np.maximum(known.sum(axis=1, keepdims=True), 1)
     centred = np.where(known, values - np.nansum(values, axis=1, keepdims=True) / counts, 0)
-    return (centred / np.maximum(centred.std(axis=1, keepdims=True), 1e-30)).astype(np.float32)  # type: ignore[no-any-return]
+    return (centred / np.maximum(centred.std(axis=1, keepdims=True), 1e-30)).astype(np.float32)

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,9 +15,7 @@ from cmr_agent.agent.proposal.roles import Choice, by_name, choose
 from cmr_agent.domain.errors import UserError
 from cmr_agent.domain.figures import figure
 from cmr_agent.domain.time import iso, spoken
-
-if TYPE_CHECKING:
-    from cmr_agent.adapters.opcua.browse import Variable
+lazy from cmr_agent.adapters.opcua.browse import Variable
 
 MAX_TAGS = 2000
 
@@ -85,10 +82,10 @@ def from_recording(recording: Recording) -> Proposal:
     return Proposal(origin, period, stages, remarks, recording.units, on_change=not recording.regular)
 
 
-def from_variables(variables: "Sequence[Variable]") -> Proposal:
+def from_variables(variables: Sequence[Variable]) -> Proposal:
     _check_count(len(variables), "Narrow them down with --under.")
 
-    def choice(variable: "Variable") -> Choice:
+    def choice(variable: Variable) -> Choice:
         if variable.array:
             return Choice(None, "an array; map it by hand, with its sample rate")
         if not variable.numeric:

@@ -6,13 +6,8 @@ from typing import Any
 from cmr_agent.adapters.model_store import StageModels, Version
 from cmr_agent.domain.figures import figure
 from cmr_agent.domain.records import Mark, ModelEvent
+from cmr_agent.domain.tables import table
 from cmr_agent.domain.time import iso, spoken
-
-
-def table(rows: Sequence[Sequence[object]]) -> str:
-    cells = [["".join(c if c.isprintable() else " " for c in str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def standing(version: int, state: StageModels) -> str:
@@ -25,20 +20,21 @@ def versions_table(versions: Sequence[Version], state: StageModels) -> str:
         (each.number, standing(each.number, state), iso(each.created), _maker(each), _threshold(each), _period(each))
         for each in versions
     ]
-    return table([("Version", "State", "Made", "By", "Threshold", "Learned from"), *rows])
+    return table(("Version", "State", "Made", "By", "Threshold", "Learned from"), rows)
 
 
 def history_table(events: Sequence[ModelEvent], marks: Sequence[Mark]) -> str:
     rows = [(e.time, f"{e.job} {e.action}", e.version or "-", e.user or "-", e.reason) for e in events]
     rows += [(m.time, f"marked {m.label}", "-", m.user, f"{iso(m.start)} to {iso(m.end)}: {m.reason}") for m in marks]
     ordered = [(iso(time), *rest) for time, *rest in sorted(rows, key=lambda row: row[0])]
-    return table([("Time", "What", "Version", "By", "Why"), *ordered])
+    return table(("Time", "What", "Version", "By", "Why"), ordered)
 
 
 def comparison(versions: Sequence[Version], state: StageModels) -> str:
     columns = [_facts(each, state) for each in versions]
     names = dict.fromkeys(name for column in columns for name in column)
-    return table([(name, *(column.get(name, "-") for column in columns)) for name in names])
+    header, *rows = [(name, *(str(column.get(name, "-")) for column in columns)) for name in names]
+    return table(header, rows)
 
 
 def outcome_sentence(event: ModelEvent) -> str:

@@ -12,11 +12,10 @@ from cmr_agent.domain.errors import UserError
 from cmr_agent.domain.grid import frames_of
 from cmr_agent.domain.samples import Batch, Frame
 from cmr_agent.domain.time import NEVER, Nanos
+lazy from cmr_agent.adapters.opcua.history import read_history
 
 
 def server_frames(config: Config, stage: str, start: Nanos, end: Nanos) -> Iterator[Frame]:
-    from cmr_agent.adapters.opcua.history import read_history
-
     spec = config.spec(stage)
     name, settings = _server_of(config, stage)
     rows = np.array([spec.tags.index(tag) if tag in spec.tags else -1 for tag in settings.tags], np.int32)

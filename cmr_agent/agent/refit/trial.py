@@ -10,6 +10,12 @@ from cmr_agent.domain.detector_settings import samples_needed
 from cmr_agent.domain.errors import UserError
 from cmr_agent.domain.stage import StageSpec
 from cmr_agent.domain.windows import Run
+lazy from cmr_agent.agent.refit import gate
+lazy from cmr_agent.models.detector import load
+lazy from cmr_agent.models.drift import drift
+lazy from cmr_agent.models.faults import probes
+lazy from cmr_agent.models.fit import fit
+lazy from cmr_agent.models.refit import refit
 
 _BLOCKS, _HELD_OUT_EVERY = 20, 4
 _DRIFT_GONE = 0.6
@@ -91,8 +97,6 @@ def run_trial(trial: Trial) -> Finding:
 
 
 def _drift(trial: Trial, runs: Sequence[Run]) -> DriftReading | None:
-    from cmr_agent.models.drift import drift
-
     if length(runs) < samples_needed(trial.spec):
         return None
     measured = drift(trial.approved, runs)
@@ -100,12 +104,6 @@ def _drift(trial: Trial, runs: Sequence[Run]) -> DriftReading | None:
 
 
 def _judge_candidate(trial: Trial, drift: DriftReading | None) -> Finding:
-    from cmr_agent.agent.refit import gate
-    from cmr_agent.models.detector import load
-    from cmr_agent.models.faults import probes
-    from cmr_agent.models.fit import fit
-    from cmr_agent.models.refit import refit
-
     spec, settings = trial.spec, trial.settings
     reference, eligible, accepted = (split(runs, spec) for runs in (trial.reference, trial.eligible, trial.accepted))
     learned = rejoined(reference[0] + eligible[0] + accepted[0], spec)

@@ -15,6 +15,7 @@ from cmr_agent.models.evaluation.deep import BASELINES, deep_scores
 from cmr_agent.models.evaluation.judge import Verdicts
 from cmr_agent.models.fit import fit
 from cmr_agent.models.replay import replay
+lazy from cmr_agent.models.evaluation.classic import classic_scores
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,4 @@ def _deep(name: str, settings: DetectorSettings, task: Task) -> dict[str, Verdic
 
 
 def _classic(task: Task) -> dict[str, Verdicts]:
-    from cmr_agent.models.evaluation.classic import classic_scores
-
     return {name: Verdicts(score) for name, score in classic_scores(task.healthy, task.tested, task.spec).items()}

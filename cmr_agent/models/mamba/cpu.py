@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,8 +13,6 @@ from cmr_agent.domain.errors import UserError
 from cmr_agent.models.mamba import cpu_backward, cpu_forward
 from cmr_agent.models.mamba.weights import Weights
 from cmr_agent.models.simd import LANES, Table
-
-T = TypeVar("T")
 
 # In tokens times channels: about half a millisecond, several times what it costs to start a thread.
 _WORK_PER_THREAD = 100_000
@@ -63,7 +61,7 @@ def _forward(x: Tensor, weights: Sequence[Tensor]) -> Tensor:
     return _unpadded(out, x)
 
 
-def _share(work: Callable[[slice], T], x: Tensor, d_inner: int) -> list[T]:
+def _share[T](work: Callable[[slice], T], x: Tensor, d_inner: int) -> list[T]:
     """Plain threads, since numba's own pool cannot be entered from two threads or survive a fork everywhere."""
     batch, length, _ = x.shape
     threads = min(torch.get_num_threads(), batch, batch * length * d_inner // _WORK_PER_THREAD)

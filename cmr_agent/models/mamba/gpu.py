@@ -103,4 +103,4 @@ class _Trained(torch.autograd.Function):
         plan.before_scan_backward(tiles, d_x, parts, d_planes, bc_parts, *read, tokens, length)
 
         flat = parts.sum(0).split_with_sizes(plan.gradients)
-        return d_x, *map(Tensor.view_as, (*flat[:6], a_parts.sum(0), *flat[6:]), w)
+        return d_x, *map(Tensor.view_as, (*flat[:6], a_parts.sum(0), *flat[6:]), w, strict=True)
