@@ -44,7 +44,7 @@ def test_a_user_is_added_changed_and_removed(config):
     ],
 )
 def test_mistakes_get_one_message_and_change_nothing(config, monkeypatch, arguments, typed, message):
-    monkeypatch.setattr("cmr_agent.agent.logs.configure_logging", lambda: None)
+    monkeypatch.setattr("cmr_agent.agent.cli.options.configure_logging", lambda: None)
     users = Users(config.parent / "state")
     users.add("anna", Role.VIEWER, None)
     before = users.all()

@@ -18,7 +18,6 @@ from cmr_agent.domain.samples import Quality
 from cmr_agent.domain.stage import StageState
 from cmr_agent.domain.time import DAY, HOUR, SECOND
 from cmr_agent.domain.windowing import healthy_runs
-from cmr_agent.models import refit as refitting
 from cmr_agent.models.detector import load
 from cmr_agent.models.model import read_model
 from cmr_agent.models.packing import pack
@@ -162,7 +161,7 @@ def test_a_candidate_that_cries_wolf_or_has_gone_deaf_is_refused_with_the_reason
     gateway.advance(2 * SHIFT)
     gateway.pipeline.book.judge(gateway.alarms(AlarmKind.ANOMALY)[0], Verdict.REAL, "", "op", gateway.now)
     gateway.advance(60)
-    monkeypatch.setattr(refitting, "refit", lambda model, runs: with_limits(model, **limits))
+    monkeypatch.setattr("cmr_agent.agent.refit.trial.refit", lambda model, runs: with_limits(model, **limits))
     event = gateway.run().event
     assert event.action is ModelAction.REFUSED and gateway.store.active("P3") == 1
     failures = [check for check in event.details["checks"] if not check["passed"]]

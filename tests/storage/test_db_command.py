@@ -16,7 +16,7 @@ FILES = {"models/P3/1.model": b"weights", "hmi/users.json": b"{}", "pki/own/key.
 
 @pytest.fixture(autouse=True)
 def unconfigured_logs(monkeypatch):
-    monkeypatch.setattr("cmr_agent.agent.logs.configure_logging", lambda: None)
+    monkeypatch.setattr("cmr_agent.agent.cli.options.configure_logging", lambda: None)
 
 
 def site(folder, url=None, gateway="north"):
